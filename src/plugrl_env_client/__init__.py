@@ -1,0 +1,1 @@
+"""Runs vector envs and streams their observations to a policy server."""

@@ -1,0 +1,1 @@
+"""The env registry, and the time limit that it applies."""

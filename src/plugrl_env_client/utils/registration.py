@@ -1,0 +1,103 @@
+"""The registry of env families, which also enters them in Gymnasium's."""
+
+# Importing `envs` loads the plugins, which import this module, so it comes only at call time.
+from __future__ import annotations
+
+import copy
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import gymnasium as gym
+
+from plugrl_protocol.errors import PlugRLError, missing_extra
+
+if TYPE_CHECKING:
+    from plugrl_env_client.envs.base_env import BaseEnv
+
+_Class = TypeVar("_Class", bound=type)
+
+
+@dataclass(frozen=True)
+class Family:
+    uid: str
+    env_class: type[BaseEnv]
+    max_episode_steps: int | None
+    success_threshold: float | None
+    constructor_kwargs: dict[str, Any]
+
+    @property
+    def config_class(self) -> type:
+        from plugrl_env_client.envs.base_env import BaseEnvConfig
+
+        return _CONFIGS.get(self.uid.lower(), BaseEnvConfig)
+
+    def missing(self) -> str | None:
+        """What must be installed before the env can be built, if anything."""
+        return missing_extra(self.env_class.extra, self.env_class.requires)
+
+    def build(
+        self, config: Any = None, max_episode_steps: int | None = None, **kwargs: Any
+    ) -> gym.vector.VectorEnv:
+        from plugrl_env_client.utils.time_limit import TimeLimit
+
+        config = self.config_class() if config is None else copy.copy(config)
+        limits = (max_episode_steps, config.max_episode_steps, self.max_episode_steps)
+        config.max_episode_steps = limit = next((n for n in limits if n is not None), None)
+        if limit is not None and limit < 1:
+            raise PlugRLError(f"max-episode-steps must be at least 1, not {limit}")
+        env = self.env_class(config=config, **self.constructor_kwargs | kwargs)
+        if not hasattr(env, "single_action_space"):
+            raise PlugRLError(f"{self.uid} must set single_action_space when it is built")
+        if not hasattr(env, "action_space"):
+            env.action_space = gym.vector.utils.batch_space(env.single_action_space, env.num_envs)
+        return env if limit is None or env.truncates else TimeLimit(env, limit)
+
+
+FAMILIES: dict[str, Family] = {}
+"""By id in lower case."""
+_CONFIGS: dict[str, type] = {}
+
+
+def register_env_config(uid: str) -> Callable[[_Class], _Class]:
+    """Make a dataclass the config of `uid`. Its fields become the `--env.*` flags."""
+
+    def register(config_class: _Class) -> _Class:
+        _CONFIGS[uid.lower()] = config_class
+        return config_class
+
+    return register
+
+
+def register_env(
+    uid: str,
+    max_episode_steps: int | None = None,
+    best_reward_threshold_for_success: float | None = None,
+    override: bool = False,
+    **constructor_kwargs: Any,
+) -> Callable[[_Class], _Class]:
+    """Register a `BaseEnv` subclass as the vector entry point of `uid`."""
+
+    def register(env_class: _Class) -> _Class:
+        if known := FAMILIES.get(uid.lower()):
+            # A plugin that is also run as a script registers twice, from one file.
+            if not override and _origin(known.env_class) != _origin(env_class):
+                raise PlugRLError(
+                    f"{uid} is already registered by {known.env_class.__module__}; "
+                    "choose another id or pass override=True"
+                )
+            gym.registry.pop(known.uid, None)
+        family = Family(
+            uid, env_class, max_episode_steps, best_reward_threshold_for_success, constructor_kwargs
+        )
+        # A lambda, because Gymnasium deep-copies its specs and would copy a method's object.
+        gym.register(uid, vector_entry_point=lambda **kwargs: family.build(**kwargs))
+        FAMILIES[uid.lower()] = family
+        return env_class
+
+    return register
+
+
+def _origin(env_class: type) -> tuple[str | None, str]:
+    return getattr(inspect.getmodule(env_class), "__file__", None), env_class.__qualname__

@@ -1,0 +1,1 @@
+"""From sockets to batches of requests and of finished transitions."""
