@@ -14,29 +14,32 @@ class Camera:
     """One spare Gymnasium env, and so one GL context, that draws every row of a batch."""
 
     def __init__(self, env: Any) -> None:
-        self._env, self._renderer = env, env.mujoco_renderer
+        self._env = env
         # Gymnasium's default view stands still, so a robot that has learnt to run leaves it.
         # Without a camera of this name, the id is that of the default view.
         track = mujoco.mj_name2id(env.model, mujoco.mjtObj.mjOBJ_CAMERA, "track")
-        self._renderer.camera_id = track
+        env.mujoco_renderer.camera_id = track
         # The default view aims at whatever it draws first, which must not be some episode's pose.
         set_pose(env, np.concatenate([env.init_qpos, env.init_qvel]))
-        self._shape = self._renderer.render("rgb_array").shape
+        self._shape = env.mujoco_renderer.render("rgb_array").shape
         # A context cannot be freed once the interpreter has begun to unload modules.
         atexit.register(self.close)
 
     def draw(self, poses: np.ndarray) -> ImageArray:
-        # Another env in this process may have drawn since.
-        self._renderer.viewer.make_context_current()
+        renderer = self._env.mujoco_renderer
+        renderer.viewer.make_context_current()  # Another env may have drawn since.
         frames = np.empty((len(poses), *self._shape), np.uint8)
         for frame, pose in zip(frames, poses, strict=True):
             set_pose(self._env, pose)
-            frame[:] = self._renderer.render("rgb_array")
+            frame[:] = renderer.render("rgb_array")
         return frames
 
     def close(self) -> None:
         atexit.unregister(self.close)
-        # Left to the garbage collector, these buffers would be freed in another env's context.
-        self._renderer.viewer.make_context_current()
-        self._renderer.viewer.con.free()
-        self._env.close()
+        # The renderer is let go now, as its finaliser calls OpenGL too.
+        renderer, self._env.mujoco_renderer = self._env.mujoco_renderer, None
+        if renderer is not None:
+            # Left to the garbage collector, these buffers could be freed in another env's context.
+            renderer.viewer.make_context_current()
+            renderer.viewer.con.free()
+            renderer.close()
