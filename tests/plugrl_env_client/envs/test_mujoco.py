@@ -89,6 +89,24 @@ def test_a_step_equals_gymnasiums(name):
     assert env.action_space == gym.vector.utils.batch_space(reference.action_space, 100)
 
 
+@pytest.mark.parametrize("name", [name for name in BATCHED if name != "Swimmer-v5"])
+def test_every_part_of_a_tumbled_robot_hits_the_floor_as_in_gymnasium(name):
+    rng, env, reference = np.random.default_rng(2), make(name, 60), load_env(name)
+    model = reference.model
+    poses = np.hstack([np.tile(model.qpos0, (60, 1)), rng.normal(size=(60, model.nv))])
+    height, turn = (2, slice(3, 7)) if model.nq > model.nv else (1, slice(2, 3))
+    poses[:, height] += rng.uniform(0, 0.3, 60) - model.body_pos[1, 2]
+    poses[:, turn] = rng.uniform(-np.pi, np.pi, poses[:, turn].shape)
+    start(env, initial_state=poses)
+    actions = random_actions(env, rng)
+    result, touched = env.step(actions), set()
+    for row, pose in enumerate(poses):
+        place(reference, pose)
+        touched.update(reference.data.contact.geom.ravel())
+        assert_row_equals(result, row, reference.step(actions[row]))
+    assert len(touched) == model.ngeom
+
+
 @every_task
 def test_a_trajectory_equals_gymnasiums(name):
     rng, env = np.random.default_rng(1), make(name, 2)

@@ -65,16 +65,18 @@ class MuJoCoEnv(BaseEnv):
 
         from plugrl_env_client.envs.mujoco.batches import ArrayBatch, GymnasiumBatch
         from plugrl_env_client.envs.mujoco.camera import Camera
+        from plugrl_env_client.envs.mujoco.floor_contacts import with_floor_pairs
         from plugrl_env_client.envs.mujoco.loading import load_env
         from plugrl_env_client.envs.mujoco.tasks import TASKS
 
         name = self.config.name
         spare = load_env(name)
-        self._batch: Batch = (
-            ArrayBatch(TASKS[name], spare.model, spare.frame_skip, self.num_envs)
-            if name in TASKS
-            else GymnasiumBatch([load_env(name) for _ in range(self.num_envs)])
-        )
+        self._batch: Batch
+        if name in TASKS:
+            model = with_floor_pairs(spare.model, spare.fullpath)
+            self._batch = ArrayBatch(TASKS[name], model, spare.frame_skip, self.num_envs)
+        else:
+            self._batch = GymnasiumBatch([load_env(name) for _ in range(self.num_envs)])
         if self.config.render:
             self._camera = Camera(spare)
         self.single_action_space = spare.action_space

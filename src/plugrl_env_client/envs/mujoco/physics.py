@@ -27,7 +27,7 @@ _NEEDLESS = sum(
 class Physics:
     """Keeps a short row of numbers for each simulation, and runs them all through one `MjData`.
 
-    That one stays in the processor's cache, as an `MjData` for each simulation would not.
+    So the memory in use stays within the processor's cache for any number of simulations.
     Results have `qpos`, `qvel` and the `derived` fields, which MuJoCo leaves as they were before
     the last substep's integration.
     """
