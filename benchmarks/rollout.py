@@ -1,0 +1,142 @@
+"""Rollouts through PlugRL's real commands, beside in-process peers with the same jitted policy.
+
+    uv run --extra classic --extra mujoco --extra server --group bench python benchmarks/rollout.py
+
+Each peer's settings are tried first. Then PlugRL and each peer's best take turns, and the table
+gives the medians.
+"""
+
+import argparse
+import itertools
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from plugrl_protocol.common.processes import usable_cores
+
+BIN = Path(sys.executable).parent
+CORES = usable_cores()
+# Some machines pin OpenBLAS to an old kernel, which would hold the peers' NumPy back.
+ENVIRONMENT = {name: x for name, x in os.environ.items() if not name.startswith("OPENBLAS_")}
+
+
+@dataclass(frozen=True)
+class Case:
+    family: str
+    task: str
+    policy: str
+    envs: int
+    procs: int
+    episodes: int
+    targets: dict
+    """The ratio to reach against each peer, or None."""
+    gymnasium_modes: tuple
+
+    def settings(self, peer):
+        """Every (mode, env threads, JAX threads) that the peer might do best with."""
+        threads = sorted({1, CORES})
+        if peer == "gymnasium":
+            return list(itertools.product(self.gymnasium_modes, [1], threads))
+        modes = ["sync", "async"] if self.envs > 1 else ["sync"]
+        return list(itertools.product(modes, threads, threads))
+
+
+CARTPOLE = "classic-v1", "CartPole-v1", "categorical-policy"
+CHEETAH = "mujoco-v1", "HalfCheetah-v5", "gaussian-policy"
+NATIVE = "vector_entry_point"
+CASES = {
+    "cartpole-1": Case(
+        *CARTPOLE, 1, 1, 4000, {"gymnasium": 0.35, "envpool": None}, ("single", "sync", NATIVE)
+    ),
+    "cartpole-4096": Case(
+        *CARTPOLE, 4096, 1, 2_000_000, {"gymnasium": 0.7, "envpool": 3}, (NATIVE,)
+    ),
+    "halfcheetah-256": Case(
+        *CHEETAH, 256, CORES, 512, {"gymnasium": 3, "envpool": 1.2}, ("sync", "async")
+    ),
+}
+
+
+def run(command, folder):
+    done = subprocess.run(
+        list(map(str, command)), cwd=folder, env=ENVIRONMENT, capture_output=True, text=True
+    )
+    if done.returncode:
+        sys.exit(f"{command} failed:\n{done.stderr}")
+    return done.stdout
+
+
+def plugrl(case):
+    """The client's own `steps_per_second`, with all its checks and records on."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [BIN / "plugrl-run-server", case.policy, "eval", "--port", "0"]
+        output = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
+        with subprocess.Popen(command, cwd=folder, env=ENVIRONMENT, **output) as server:
+            try:
+                lines = (re.search(r"listening on \S+:(\d+)", line) for line in server.stdout)
+                flags = {
+                    "--env.name": case.task,
+                    "--num-envs": case.envs // case.procs,
+                    "--num-procs": case.procs,
+                    "--total-episodes": case.episodes,
+                    "--server-port": next(filter(None, lines))[1],
+                    "--exp-name": "bench",
+                }
+                client = BIN / "plugrl-run-env-client"
+                run([client, case.family, *itertools.chain(*flags.items())], folder)
+            finally:
+                server.terminate()
+        return json.loads(Path(folder, "runs/bench/summary.json").read_text())["steps_per_second"]
+
+
+def in_process(case, peer, setting, seconds):
+    mode, *threads = setting
+    script = Path(__file__).resolve().with_name("peers.py")
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, script, peer, mode, case.task, case.envs, *threads, seconds]
+        return float(run(command, folder).split()[-1])
+
+
+def measure(name, case, repeats):
+    best = {}
+    for peer in case.targets:
+        tried = {setting: in_process(case, peer, setting, 2) for setting in case.settings(peer)}
+        best[peer] = max(tried, key=tried.get)
+        for setting, speed in tried.items():
+            print(f"{name}: {peer} {setting}: {speed:,.0f}", file=sys.stderr)
+    plugrl(case)  # Fills the compilation caches.
+    speeds = {side: [] for side in ("plugrl", *best)}
+    for _ in range(repeats):
+        speeds["plugrl"].append(plugrl(case))
+        for peer, setting in best.items():
+            speeds[peer].append(in_process(case, peer, setting, 4))
+    cells = {
+        side: f"{statistics.median(x):,.0f} ({min(x):,.0f} to {max(x):,.0f})"
+        for side, x in speeds.items()
+    }
+    for peer, target in case.targets.items():
+        ratio = statistics.median(speeds["plugrl"]) / statistics.median(speeds[peer])
+        verdict = f"{target}x, {'met' if ratio >= target else 'missed'}" if target else ""
+        columns = name, cells["plugrl"], f"{peer}, {best[peer][0]}", cells[peer], f"{ratio:.2f}x"
+        print(f"| {' | '.join(columns)} | {verdict} |", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--repeats", type=int, default=5)
+    args = parser.parse_args()
+    print(f"Env steps a second on {CORES} cores: median of {args.repeats} (least to most)\n")
+    print("| Case | PlugRL | Peer | Peer's speed | Ratio | Target |\n|---|---|---|---|---|---|")
+    for name in args.cases:
+        measure(name, CASES[name], args.repeats)
+
+
+if __name__ == "__main__":
+    main()

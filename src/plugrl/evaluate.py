@@ -1,0 +1,105 @@
+"""`plugrl eval`."""
+
+import dataclasses
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Generic, Literal
+
+import msgspec
+
+from plugrl.pair import run_pair, share_of
+from plugrl_env_client import catalog
+from plugrl_env_client.config import ClientConfig, EnvConfig, PlanOptions, RunnerConfig
+from plugrl_protocol.common.command import HELP, UsageError, parse, specialized
+from plugrl_protocol.common.run_folder import RUNS, OutputOptions, read_json
+from plugrl_protocol.errors import PlugRLError
+from plugrl_server import checkpoints
+from plugrl_server.algorithm.configs import EvalConfig
+from plugrl_server.config import ServerConfig
+from plugrl_server.device import require_jax
+from plugrl_server.policy.configs import NetworkConfig
+
+ABOUT = "Score a run's latest checkpoint on the env that it was trained on."
+_USAGE = "plugrl eval <run-folder>"
+_EPISODES, _MOST_ENVS = 100, 32
+
+
+@dataclass
+class ActingOptions:
+    """How the policy acts."""
+
+    deterministic: bool = False
+    """Take the most likely action instead of sampling."""
+    device: Literal["auto", "cpu", "cuda", "gpu"] = "auto"
+    """Where the policy runs. `auto` takes the GPU if there is one."""
+
+
+@dataclass(kw_only=True)
+class EvalFlags(OutputOptions, PlanOptions, Generic[EnvConfig]):
+    seed: int | None = None
+    """The same as --runner.seed."""
+    policy: ActingOptions = field(default_factory=ActingOptions)
+    env: EnvConfig
+
+
+def evaluate(args: Sequence[str]) -> None:
+    if args and args[0] in HELP:
+        print(f"usage: {_USAGE} [flags]\n\n{ABOUT}\n\nAdd --help after a run folder for the flags.")
+        sys.exit(0)
+    if not args or args[0].startswith("-"):
+        raise UsageError(f"The run folder comes first: {_USAGE} [flags]")
+    folder = Path(args[0])
+    checkpoint = checkpoints.find(folder)
+    run = folder.resolve().parent.parent if checkpoint.path == folder else folder.resolve()
+    env_id, default = _as_trained(run)
+    schema = specialized(EvalFlags, default.env)
+    config = parse(schema, args[1:], _USAGE, default=default, description=ABOUT)
+    if (RUNS / config.name_run(f"eval-{run.name}")).resolve() == run:
+        raise PlugRLError("--exp-name names the run itself; the scores need a folder of their own")
+    if config.num_episodes is None and config.total_episodes is None:
+        config.total_episodes = _EPISODES
+    if config.seed is not None:
+        config.runner = dataclasses.replace(config.runner, seed=config.seed)
+    config.num_envs = min(config.num_envs, config.episodes_of(0))
+
+    policy = NetworkConfig(**vars(config.policy))
+    require_jax(policy)
+    server = ServerConfig(
+        exp_name=config.exp_name,
+        # The server keeps nothing that an evaluation needs in order to go on.
+        overwrite=config.overwrite or config.resume,
+        log_level=config.log_level,
+        port=0,
+        show_progress_bar=False,
+        show_metric_table=False,
+        policy=policy,
+        algo=EvalConfig(policy_checkpoint_path=checkpoint.path),
+    )
+    run_pair(server, env_id, share_of(ClientConfig, config))
+
+
+def _as_trained(run: Path) -> tuple[str, EvalFlags[Any]]:
+    file = run / "client_config.json"
+    if not file.exists():
+        raise PlugRLError(
+            f"{file} is missing, so the env is unknown; serve the checkpoint with "
+            "`plugrl-run-server <policy> eval` and run a client against it"
+        )
+    saved = read_json(file)
+    try:
+        family, settings = catalog.find_family(saved["env_id"]), saved["settings"]
+        catalog.require_installed(family)
+        env: Any = msgspec.convert(settings["env"], family.config_class, dec_hook=lambda t, x: t(x))
+        kept = ("replan_steps", "max_episode_steps", "use_env_lock", "pass_proc_id", "start_method")
+        runner = RunnerConfig(**{name: settings["runner"][name] for name in kept})
+        sizes = {
+            "num_envs": min(settings["num_envs"], _MOST_ENVS),
+            "num_procs": settings["num_procs"],
+        }
+    except (KeyError, TypeError, msgspec.ValidationError) as error:
+        raise PlugRLError(
+            f"{file} does not describe an env that can be built: {error!r}"
+        ) from error
+    return family.uid, EvalFlags(env=env, runner=runner, **sizes)

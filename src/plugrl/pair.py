@@ -1,0 +1,49 @@
+"""Runs a server and a client on this machine, joined by a websocket on a free port."""
+
+import dataclasses
+from typing import Any, TypeVar
+
+from plugrl_env_client.config import ClientConfig
+from plugrl_protocol.common.command import Signals
+from plugrl_protocol.common.processes import Children, Post
+from plugrl_server.config import ServerConfig
+
+_Config = TypeVar("_Config")
+# Long enough for an update to end and its checkpoint to be written.
+_GRACE_S = 60
+
+
+def share_of(config_class: type[_Config], flags: Any, **more: Any) -> _Config:
+    """One side's config, from the fields of the same names in a command's own."""
+    names = {field.name for field in dataclasses.fields(config_class)}  # type: ignore[arg-type]
+    return config_class(**{k: v for k, v in vars(flags).items() if k in names} | more)
+
+
+def run_pair(server: ServerConfig[Any, Any], env_id: str, client: ClientConfig[Any]) -> None:
+    """Until both have ended. A server that does not train is ended when its client is."""
+    with Signals().held() as signals, Children(signals, grace_s=_GRACE_S) as children:
+        children.start(_SERVER, _serve, server, client.num_procs)
+        for message in children.messages():
+            if isinstance(message, int):
+                client.server_port = message
+                children.start("The client", _play, env_id, client, server.algo.trains)
+            elif not server.algo.trains:
+                children.dismiss(_SERVER)
+
+
+_SERVER = "The server"
+
+
+def _serve(config: ServerConfig[Any, Any], roster: int, signals: Signals, post: Post) -> None:
+    from plugrl_server.main import run_server
+
+    run_server(config, signals, roster, on_port=post)
+
+
+def _play(
+    env_id: str, config: ClientConfig[Any], quiet: bool, signals: Signals, post: Post
+) -> None:
+    from plugrl_env_client.runner.client import run_client
+
+    run_client(env_id, config, signals, quiet)
+    post("done")

@@ -1,0 +1,47 @@
+"""What `plugrl train` uses for an env when no flag says otherwise."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from plugrl_server.algorithm.configs import PPOConfig
+from plugrl_server.policy.configs import GaussianConfig, NetworkConfig
+
+
+@dataclass(frozen=True)
+class Preset:
+    num_envs: int = 8
+    num_procs: int = 1
+    """Not taken from the machine's cores, so that a command means the same everywhere."""
+    policy: NetworkConfig = field(default_factory=NetworkConfig)
+    ppo: PPOConfig = field(default_factory=lambda: PPOConfig(batch_size=256, global_steps=512_000))
+
+
+def _tuned(base: Preset, **ppo: Any) -> Preset:
+    return replace(base, ppo=replace(base.ppo, **ppo))
+
+
+# With `--env.render` these families add an image, which is for people unless a flag names it.
+_CLASSIC = Preset(
+    num_envs=64,
+    policy=NetworkConfig(image_keys=()),
+    ppo=PPOConfig(
+        global_steps=409_600, buffer_size=4096, batch_size=512, update_epochs=8, learning_rate=2e-3
+    ),
+)
+_MUJOCO = Preset(
+    num_envs=32,
+    num_procs=2,
+    policy=GaussianConfig(image_keys=(), init_log_std=-0.5),
+    ppo=PPOConfig(global_steps=2_998_272, buffer_size=8192, batch_size=256, learning_rate=6e-4),
+)
+
+_FAMILIES = {"classic-v1": _CLASSIC, "mujoco-v1": _MUJOCO}
+_TASKS = {
+    ("classic-v1", "Acrobot-v1"): _tuned(_CLASSIC, global_steps=1_024_000),
+    ("classic-v1", "Pendulum-v1"): _tuned(_CLASSIC, gamma=0.9),
+}
+
+
+def preset_for(env_id: str, env_config: Any) -> Preset:
+    task = str(getattr(env_config, "name", ""))
+    return _TASKS.get((env_id, task)) or _FAMILIES.get(env_id) or Preset()

@@ -1,0 +1,69 @@
+"""`plugrl train`."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Generic
+
+from plugrl.pair import run_pair, share_of
+from plugrl.presets import preset_for
+from plugrl_env_client.cli import choose_family
+from plugrl_env_client.config import ClientConfig, EnvConfig, WorkerOptions
+from plugrl_protocol.common.command import HELP, parse, specialized
+from plugrl_protocol.common.run_folder import RUNS, OutputOptions
+from plugrl_protocol.errors import PlugRLError
+from plugrl_server.algorithm.configs import ALGORITHMS
+from plugrl_server.cli import choose, split_words
+from plugrl_server.config import AlgorithmT, PolicyT, ServerConfig, ServingOptions
+from plugrl_server.device import require_jax
+
+ABOUT = "Train a policy on an env, with a server and its clients on this machine."
+_TRAINERS = {name: variants for name, variants in ALGORITHMS.items() if variants["default"].trains}
+
+
+@dataclass(kw_only=True)
+class TrainConfig(
+    OutputOptions, ServingOptions, WorkerOptions, Generic[EnvConfig, PolicyT, AlgorithmT]
+):
+    env: EnvConfig
+    policy: PolicyT
+    algo: AlgorithmT
+
+    def __post_init__(self) -> None:
+        ServingOptions.__post_init__(self)
+        WorkerOptions.__post_init__(self)
+        if self.mini_infer_batch_size is not None:
+            raise PlugRLError(
+                "--mini-infer-batch-size has no use here: to repeat exactly, `plugrl train` "
+                "runs the policy on each group of envs alone"
+            )
+
+
+def train(args: Sequence[str]) -> None:
+    family = choose_family(args, "plugrl train <env-id> [<algorithm>]", ABOUT)
+    words, flags = split_words(args[1:])
+    choose("training algorithm", _TRAINERS, words or ["ppo"])
+
+    def read(flags: Sequence[str], env: Any) -> TrainConfig[Any, Any, Any]:
+        preset = preset_for(family.uid, env)
+        sizes: dict[str, Any] = {"num_envs": preset.num_envs, "num_procs": preset.num_procs}
+        default = TrainConfig(env=env, policy=preset.policy, algo=preset.ppo, **sizes)
+        schema = specialized(TrainConfig, env, preset.policy, preset.ppo)
+        return parse(
+            schema, flags, f"plugrl train {family.uid}", default=default, description=ABOUT
+        )
+
+    # The defaults depend on the task, which is itself a flag.
+    env = read([flag for flag in flags if flag not in HELP], family.config_class()).env
+    config = read(flags, env)
+    require_jax(config.policy)
+
+    name = config.name_run(f"{getattr(env, 'name', family.uid)}-{config.algo.name}")
+    runner = config.runner
+    if runner.seed is None and not (config.resume and config.seed is None):
+        runner = replace(runner, seed=config.seed or 0)
+    server = share_of(ServerConfig, config, port=0)
+    run_pair(server, family.uid, share_of(ClientConfig, config, runner=runner))
+    print(
+        f"The run is in {RUNS / name}. Score it with: plugrl eval {shlex.quote(str(RUNS / name))}"
+    )

@@ -1,0 +1,80 @@
+"""A whole run of the client, from claiming its folder to its summary."""
+
+import secrets
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from plugrl_env_client.config import ClientConfig
+from plugrl_env_client.runner.pool import run_workers
+from plugrl_env_client.runner.reports import Report
+from plugrl_env_client.runner.results import EPISODES, SUMMARY, Results, earlier_episodes
+from plugrl_env_client.runner.run import Job
+from plugrl_protocol.common.command import Signals
+from plugrl_protocol.common.console import say
+from plugrl_protocol.common.run_folder import RunFolder, json_encoder
+from plugrl_protocol.common.tally import Tally
+from plugrl_protocol.errors import PlugRLError
+
+RESULTS: tuple[str | Path, ...] = (EPISODES, SUMMARY)
+
+
+def run_client(
+    env_id: str, config: ClientConfig[Any], signals: Signals, quiet: bool = False
+) -> None:
+    """With `quiet`, another part of the command shows the progress and the outcome."""
+    with RunFolder(config, "client", env_id, RESULTS).claimed() as folder:
+        done, earlier = np.zeros(0, np.int64), Tally()
+        if folder.saved is not None:
+            _continue_from(folder.saved, env_id, config)
+            done, earlier = earlier_episodes(folder.path)
+        if config.runner.seed is None:
+            config.runner.seed = secrets.randbelow(2**31)
+        about = {"env_id": env_id, "seed": config.runner.seed}
+        process_ids = [p for p in range(config.num_procs) if config.episodes_of(p) != 0]
+        results: Results | None = None
+
+        def begin() -> Results:
+            folder.begin(**about)
+            return Results(folder.path, earlier, len(process_ids), not quiet)
+
+        def take(report: Report) -> None:
+            nonlocal results
+            # Only once envs step, so that a start that fails costs no earlier results.
+            if results is not None or report.progress.timing.env_steps:
+                results = results or begin()
+                results.add(report)
+
+        try:
+            run_workers(Job(env_id, config, done, quiet), process_ids, signals, take)
+            if results is None and not (folder.path / SUMMARY).exists():
+                results = begin()
+        finally:
+            if results is not None:
+                gist = results.close(about)
+                if not quiet:
+                    say(f"{gist}\nResults are in {folder.path}")
+        if results is None and not quiet:
+            say(f"No episode was run, so {folder.path} is as it was")
+
+
+def _continue_from(saved: dict[str, Any], env_id: str, config: ClientConfig[Any]) -> None:
+    """Take the run's seed, and refuse settings that would mix two kinds of episode."""
+    if config.runner.seed is None:
+        config.runner.seed = saved["seed"]
+
+    def defining(env_id: str, settings: dict[str, Any]) -> dict[str, Any]:
+        runner = ("seed", "replan_steps", "max_episode_steps")
+        flags = {f"--runner.{name}": settings["runner"][name] for name in runner}
+        flags |= {f"--env.{name}": value for name, value in settings["env"].items()}
+        return {"the env id": env_id} | flags
+
+    before = defining(saved["env_id"], saved["settings"])
+    now = defining(env_id, msgspec.json.decode(json_encoder.encode(config)))
+    for name, value in before.items():
+        if now.get(name, value) != value:
+            raise PlugRLError(
+                f"Cannot resume: {name.replace('_', '-')} was {value!r} and is now {now[name]!r}"
+            )

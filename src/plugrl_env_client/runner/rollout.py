@@ -1,0 +1,193 @@
+"""A worker's loop: actions come in, envs step, and feedback goes out with the next request."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from plugrl_env_client.config import WorkerOptions
+from plugrl_env_client.runner.chunks import Staggered, run_together
+from plugrl_env_client.runner.driver import Driver
+from plugrl_env_client.runner.link import Link
+from plugrl_env_client.runner.plan import Plan
+from plugrl_env_client.runner.reports import Reporter
+from plugrl_env_client.runner.slots import Slots
+from plugrl_protocol.errors import PlugRLError, ProtocolError
+from plugrl_protocol.messages import ANNOUNCE, GROUPS, REUSE, Action, Assignment, Feedback, Infer
+from plugrl_protocol.observation import Observation
+from plugrl_protocol.rows import NO_ROWS, Rows
+from plugrl_protocol.spaces import Announcement
+
+
+class Rollout:
+    """Plays over one connection. Without a `plan`, the server assigns the episodes."""
+
+    def __init__(
+        self,
+        link: Link,
+        driver: Driver,
+        slots: Slots,
+        plan: Plan | None,
+        options: WorkerOptions,
+        reporter: Reporter,
+    ) -> None:
+        self._link, self._driver, self._slots, self._plan = link, driver, slots, plan
+        self._options, self._reporter = options, reporter
+        self._reuses = options.reuse_feedback_obs and REUSE in link.features
+        self._staggered = None if driver.steps_rows else Staggered(driver, slots)
+        self._members = self._split()
+        self._asked: dict[int, Rows] = {}
+
+    def _split(self) -> list[np.ndarray]:
+        """The slots of each group. Their number never depends on timing, so runs repeat."""
+        driver, playing = self._driver, self._slots.playing
+        slots = np.arange(len(playing)) if self._plan is None else playing.nonzero()[0]
+        count = self._options.runner.groups or (2 if len(slots) >= 2 * driver.min_group_size else 1)
+        if not (driver.steps_rows and GROUPS in self._link.features):
+            count = 1
+        return np.array_split(slots, min(count, len(slots)))
+
+    def play(self, batch: Observation, process_id: int, on_due: Callable[[], None]) -> None:
+        """Play from `batch`, the envs' present observation, until the plan is done."""
+        link, asked, clock = self._link, self._asked, time.perf_counter
+        reporter, progress = self._reporter, self._reporter.progress
+        timing = progress.timing
+        self._open(batch, process_id)
+        sent_at = clock()
+        while asked:
+            action = link.receive()
+            received_at = clock()
+            feedback, infer = self._advance(action)
+            stepped_at = clock()
+            self._send(feedback, infer)
+            timing.infer_wait_s += received_at - sent_at
+            timing.env_step_s += stepped_at - received_at
+            timing.feedback_s += (sent_at := clock()) - stepped_at
+            progress.first_action_at = progress.first_action_at or received_at
+            progress.last_step_at = stepped_at
+            if sent_at > reporter.due_at:
+                on_due()
+                sent_at = clock()
+
+    def _open(self, batch: Observation, process_id: int) -> None:
+        driver, sizes = self._driver, tuple(map(len, self._members))
+        for group, members in enumerate(self._members):
+            infer = self._request(group, members, batch, reuses=False)
+            assert infer is not None
+            if group == 0 and ANNOUNCE in self._link.features:
+                place = process_id, self._options.num_procs
+                infer.announcement = Announcement(driver.name, driver.action_space, sizes, *place)
+                if infer.observation is None:  # With no rows, it still shows keys and shapes.
+                    first = members[:1]
+                    infer.observation = driver.with_images(batch.take(first), first).take(first[:0])
+            self._send(None, infer)
+
+    def _send(self, feedback: Feedback | None, infer: Infer | None) -> None:
+        self._link.send(feedback, infer)
+        timing = self._reporter.progress.timing
+        timing.feedback_calls += feedback is not None
+        if infer is not None:
+            self._asked[infer.group] = infer.rows
+            timing.infer_calls += 1
+
+    def _advance(self, action: Action) -> tuple[Feedback | None, Infer | None]:
+        """Run a group's actions. Returns what came of them, and the group's next request."""
+        group = action.group
+        if (rows := self._asked.pop(group, None)) is None:
+            raise ProtocolError(f"the server sent actions that group {group} did not ask for")
+        if not rows.count:
+            batch = self._restart(NO_ROWS.ids, action.assignment)
+            return None, self._request(group, self._members[group], batch, reuses=False)
+        feedback = self._run(rows, self._chunk(action, rows))
+        infer = self._follow(feedback, group, action.assignment)
+        staggered = self._staggered
+        while staggered and not (infer and infer.rows.count) and staggered.busy.any():
+            # An infer must come between two feedbacks, so this one waits to go with the next.
+            infer = self._follow(later := staggered.run(), group, None)
+            step_ids = np.concatenate([feedback.step_ids, later.step_ids])
+            feedback = replace(Feedback.join([feedback, later]), group=group, step_ids=step_ids)
+        return feedback, infer
+
+    def _chunk(self, action: Action, rows: Rows) -> np.ndarray:
+        """The actions to run, as a writable array of the env's type."""
+        driver, chunk = self._driver, action.chunk
+        space = driver.action_space
+        if chunk.shape[1:] != (rows.count, *space.shape) or not len(chunk):
+            raise PlugRLError(
+                f"The policy does not fit {driver.name}, which takes {space}: the server sent "
+                f"shape {list(chunk.shape)}, not {['horizon', rows.count, *space.shape]}"
+            )
+        if action.rows is not None and not np.array_equal(action.rows.ids, rows.ids):
+            if not np.array_equal(np.sort(action.rows.ids), rows.ids):
+                raise ProtocolError("the server sent actions for other envs than were asked for")
+            chunk = chunk[:, np.argsort(action.rows.ids)]
+        actions = chunk[: self._options.runner.replan_steps].astype(driver.action_dtype)
+        if chunk.dtype.kind == "f":
+            if np.count_nonzero(np.isfinite(actions)) != actions.size:
+                raise PlugRLError("The server sent an action that is not finite")
+            if space.discrete and (actions != chunk[: len(actions)]).any():
+                raise PlugRLError(f"The server sent fractions, but {driver.name} takes {space}")
+        return actions
+
+    def _run(self, rows: Rows, chunk: np.ndarray) -> Feedback:
+        staggered = self._staggered
+        if staggered is None or (len(chunk) == 1 and rows.count == self._driver.num_envs):
+            return run_together(self._driver, self._slots, rows, chunk)
+        staggered.load(rows, chunk)
+        return staggered.run()
+
+    def _follow(
+        self, feedback: Feedback, group: int, assignment: Assignment | None
+    ) -> Infer | None:
+        """Count the finished chunks, refill the slots that they freed, and ask for what is next."""
+        slots, rows, ends = self._slots, feedback.rows, feedback.endings
+        feedback.group, feedback.step_ids = group, slots.chunks[rows.at].copy()
+        slots.chunks[rows.at] = step_ids = feedback.step_ids + 1
+        if ends is None and self._plan is not None:
+            observation = None if self._reuses else feedback.observation
+            return Infer(rows, observation, None, step_ids, slots.seeds[rows.at], group)
+        # Resetting may overwrite the final observations.
+        feedback.observation = feedback.observation.take(Rows.span(0, rows.count).ids)
+        batch = self._restart(NO_ROWS.ids if ends is None else rows.ids[ends.positions], assignment)
+        ready = rows.ids if isinstance(rows.at, slice) else np.sort(rows.ids)
+        if assignment is not None:
+            ready = np.union1d(ready, assignment.slots)
+        if batch is None and not self._reuses:
+            batch = self._driver.reset(NO_ROWS.ids)
+        return self._request(group, ready, batch, self._reuses)
+
+    def _restart(self, freed: np.ndarray, assignment: Assignment | None) -> Observation | None:
+        """Start what episodes there are for free slots. Returns the new batch if any started."""
+        if self._plan is not None:
+            ids, seeds = self._plan.take(len(freed))
+            started = freed[: len(ids)]
+        elif assignment is not None:
+            started, ids, seeds = assignment.slots, assignment.episode_ids, assignment.seeds
+            if (started >= self._driver.num_envs).any() or self._slots.playing[started].any():
+                raise ProtocolError("the server assigned an episode to a slot that is not idle")
+        else:
+            return None
+        if not len(started):
+            return None
+        self._slots.start(started, ids, seeds)
+        return self._driver.reset(started)
+
+    def _request(
+        self, group: int, ready: np.ndarray, batch: Observation | None, reuses: bool
+    ) -> Infer | None:
+        """Ask for those of the `ready` slots that have an episode, unless the group is done."""
+        slots, idle = self._slots, None
+        rows = Rows.of(ready[slots.playing[ready]])
+        if self._plan is None:
+            members = self._members[group]
+            idle = Rows.of(members[~slots.playing[members]])
+        elif not rows.count:
+            return None
+        step_ids = slots.chunks[rows.at]
+        reuse = step_ids > 0 if reuses else None
+        infer = Infer(rows, None, reuse, step_ids, slots.seeds[rows.at], group, idle)
+        if len(fresh := infer.fresh()[0]):
+            assert batch is not None
+            infer.observation = self._driver.with_images(batch.take(fresh), fresh)
+        return infer

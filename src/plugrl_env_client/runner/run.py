@@ -1,0 +1,182 @@
+"""One worker: builds its envs, and plays its episodes over as many connections as it takes."""
+
+import contextlib
+import ctypes
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from plugrl_env_client.catalog import find_family
+from plugrl_env_client.config import ClientConfig
+from plugrl_env_client.runner.dial import locate
+from plugrl_env_client.runner.driver import Driver
+from plugrl_env_client.runner.link import Disconnected, Link
+from plugrl_env_client.runner.plan import Plan
+from plugrl_env_client.runner.reports import Report, Reporter
+from plugrl_env_client.runner.rollout import Rollout
+from plugrl_env_client.runner.slots import Slots
+from plugrl_protocol.common.command import Signals
+from plugrl_protocol.common.console import say
+from plugrl_protocol.errors import PlugRLError, ProtocolError
+from plugrl_protocol.messages import ASSIGN, GOING_AWAY, STOP
+from plugrl_protocol.observation import Observation
+
+_log = logging.getLogger(__name__)
+_MAX_FAILURES = 5
+_SOUND_AFTER_S = 30
+
+
+@dataclass
+class Job:
+    env_id: str
+    config: ClientConfig[Any]
+    done: np.ndarray
+    """Ids of the episodes that an earlier sitting finished."""
+    quiet: bool = False
+    env_lock: Any = None
+    run_over: Any = field(default_factory=ctypes.c_bool)
+    """Shared by the workers, so that a late one does not wait for a server that has finished."""
+
+
+def make_env(job: Job, process_id: int) -> gym.vector.VectorEnv:
+    config, runner = job.config, job.config.runner
+    with job.env_lock or contextlib.nullcontext():
+        return gym.make_vec(
+            job.env_id,
+            num_envs=config.num_envs,
+            vectorization_mode="vector_entry_point",
+            config=config.env,
+            max_episode_steps=runner.max_episode_steps,
+            process_id=process_id if runner.pass_proc_id else None,
+            total_processes=config.num_procs if runner.pass_proc_id else None,
+        )
+
+
+def run_worker(job: Job, process_id: int, signals: Signals, post: Callable[[Report], None]) -> None:
+    family = find_family(job.env_id)
+    with contextlib.closing(make_env(job, process_id)) as env:
+        reporter = Reporter(process_id, post)
+        slots = Slots(env.num_envs, family.success_threshold, reporter)
+        task = getattr(job.config.env, "name", None)
+        driver = Driver(env, f"{family.uid} ({task})" if task else family.uid, slots)
+        _Worker(job, process_id, driver, slots, reporter, signals).run()
+
+
+class _Worker:
+    def __init__(
+        self,
+        job: Job,
+        process_id: int,
+        driver: Driver,
+        slots: Slots,
+        reporter: Reporter,
+        signals: Signals,
+    ) -> None:
+        self._job, self._config, self._process_id = job, job.config, process_id
+        self._driver, self._slots, self._reporter, self._signals = driver, slots, reporter, signals
+        self._progress = reporter.progress
+        self._plan: Plan | None = None
+        self._has_met = self._expects_new_run = False
+
+    def run(self) -> None:
+        failures = 0
+        try:
+            while True:
+                episodes, began = self._reporter.episodes, time.monotonic()
+                try:
+                    return self._play_one_connection()
+                except (Disconnected, ProtocolError) as error:
+                    self._expects_new_run = isinstance(error, Disconnected) and error.run_finished
+                    if self._expects_new_run and not self._config.reconnect_on_server_stop:
+                        self._job.run_over.value = True
+                        return self._tell(_log.info, "The server finished its run")
+                    lasted = time.monotonic() - began > _SOUND_AFTER_S
+                    failures = 1 if lasted or self._reporter.episodes > episodes else failures + 1
+                    self._back_off(error, failures)
+        finally:
+            self._report()
+
+    def _back_off(self, error: Exception, failures: int) -> None:
+        if failures >= _MAX_FAILURES:
+            raise PlugRLError(
+                f"Gave up after {failures} connections that finished no episode ({error}); "
+                "the server's log has the cause"
+            )
+        for _ in range(2**failures):
+            time.sleep(0.1)
+            self._tick()
+        # Said after the pause, in which a signal that was meant for both sides has arrived.
+        _log.warning("Lost the server (%s); reconnecting", error)
+        self._progress.reconnects += 1
+
+    def _play_one_connection(self) -> None:
+        config = self._config
+        uri = locate(config.server_host, config.server_port)
+        with contextlib.closing(Link(uri, config.connect_timeout, self._wait)) as link:
+            self._tell(say, f"Server metadata: {link.metadata}")
+            batch = self._rejoin(link) if self._has_met else self._join(link)
+            self._has_met, self._progress.server = True, link.metadata
+            if batch is not None and (self._plan is None or self._slots.playing.any()):
+                rollout = Rollout(
+                    link, self._driver, self._slots, self._plan, config, self._reporter
+                )
+                rollout.play(batch, self._process_id, self._tick)
+
+    def _join(self, link: Link) -> Observation | None:
+        """Settle the plan, which can depend on what the server is doing, and start on it."""
+        config, runner = self._config, self._config.runner
+        count = config.episodes_of(self._process_id)
+        is_assigned = count is None and ASSIGN in link.features
+        if count is None and link.metadata.get("training") is not True:
+            count = config.num_envs
+        assert runner.seed is not None
+        first = runner.first_episode + self._process_id
+        done = self._job.done[:0] if is_assigned else self._job.done
+        plan = Plan(runner.seed, first, config.num_procs, count, done)
+        ids, seeds = plan.take(config.num_envs)
+        self._slots.start(started := np.arange(len(ids)), ids, seeds)
+        batch = self._driver.reset(started) if len(ids) else None
+        if is_assigned:
+            self._slots.playing[:] = False  # That reset only shows the server what envs observe.
+        else:
+            self._plan, self._progress.planned = plan, count
+        return batch
+
+    def _rejoin(self, link: Link) -> Observation:
+        slots, before = self._slots, self._progress.server
+        was_training = before.get("training") is True
+        if before.get("run_id") != link.metadata.get("run_id") and not self._expects_new_run:
+            if not was_training:
+                raise PlugRLError("The server came back with another policy; not mixing the two")
+            _log.warning("The server came back with another run, which starts its learning anew")
+        broken = slots.playing.nonzero()[0]
+        if was_training and self._plan is not None:
+            return self._driver.reset(broken[:0])  # The episodes go on from where they stand.
+        self._progress.errors += int(np.count_nonzero(slots.lengths[broken]))
+        if self._plan is None:
+            slots.playing[:] = False  # The server assigns them again.
+            return self._driver.reset(broken[:0])
+        slots.start(broken, slots.episode_ids[broken], slots.seeds[broken])
+        return self._driver.reset(broken)
+
+    def _wait(self) -> None:
+        self._tick()
+        if self._job.run_over.value:
+            raise Disconnected(GOING_AWAY, STOP)
+
+    def _tick(self) -> None:
+        self._signals.check()
+        self._report()
+
+    def _report(self) -> None:
+        self._progress.running = int(np.count_nonzero(self._slots.playing))
+        self._reporter.report()
+
+    def _tell(self, log: Callable[[str], None], line: str) -> None:
+        """Every worker has the same to say, so only the first is heard by default."""
+        (_log.debug if self._process_id or self._job.quiet else log)(line)

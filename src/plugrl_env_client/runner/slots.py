@@ -1,0 +1,65 @@
+"""The episode that each env slot is playing."""
+
+from typing import Any
+
+import numpy as np
+
+from plugrl_env_client.runner import info as infos
+from plugrl_env_client.runner.reports import Reporter
+from plugrl_protocol.messages import Endings
+from plugrl_protocol.rows import Rows
+
+
+class Slots:
+    def __init__(self, count: int, success_threshold: float | None, reporter: Reporter) -> None:
+        self.playing = np.zeros(count, bool)
+        self.episode_ids = np.zeros(count, np.int64)
+        self.seeds = np.zeros(count, np.int64)
+        self.chunks = np.zeros(count, np.int64)
+        self.lengths = np.zeros(count, np.int64)
+        self._returns = np.zeros(count)
+        self._success = np.full(count, np.nan)
+        self._threshold, self._reporter = success_threshold, reporter
+        self._timing = reporter.progress.timing
+
+    def start(self, slots: np.ndarray, episode_ids: np.ndarray, seeds: np.ndarray) -> None:
+        self.playing[slots] = True
+        self.episode_ids[slots], self.seeds[slots] = episode_ids, seeds
+        self.chunks[slots] = self.lengths[slots] = self._returns[slots] = 0
+        self._success[slots] = np.nan
+
+    def record(
+        self,
+        rows: Rows,
+        rewards: np.ndarray,
+        terminated: np.ndarray,
+        truncated: np.ndarray,
+        info: dict[Any, Any],
+        whole_batch_info: bool = False,
+    ) -> Endings | None:
+        """Count one env step of `rows`, and report the episodes that it ended."""
+        at = rows.at
+        self._timing.env_steps += rows.count
+        self._returns[at] += rewards
+        self.lengths[at] += 1
+        info_count = len(self.playing) if whole_batch_info else rows.count
+        if "success" in info and (given := infos.column(info, "success", info_count)) is not None:
+            self._judge(rows, given[at] if whole_batch_info else given)
+        elif self._threshold is not None:
+            self._judge(rows, rewards >= self._threshold)
+        if not (np.count_nonzero(terminated) or np.count_nonzero(truncated)):
+            return None
+        positions = (terminated | truncated).nonzero()[0]
+        slots = rows.ids[positions]
+        self.playing[slots] = False
+        results = self._returns[slots], self.lengths[slots], self._success[slots]
+        endings = Endings(positions, terminated[positions], truncated[positions], *results)
+        last_info = infos.scalars(info, info_count, slots if whole_batch_info else positions)
+        self._reporter.add(self.episode_ids[slots], slots, endings, last_info)
+        return endings
+
+    def _judge(self, rows: Rows, success: np.ndarray) -> None:
+        """An episode is a success if any of its steps is. NaN stands for unknown."""
+        if success.dtype.kind != "U":
+            verdicts = np.sign(np.abs(success.astype(np.float64)))
+            self._success[rows.at] = np.fmax(self._success[rows.at], verdicts)

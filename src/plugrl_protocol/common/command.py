@@ -1,0 +1,85 @@
+"""What every command shares: reading flags, and ending on an error or a signal."""
+
+import contextlib
+import io
+import re
+import signal
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from types import FrameType
+from typing import Any, NoReturn
+
+import tyro
+
+from plugrl_protocol.errors import PlugRLError
+
+HELP = ("-h", "--help")
+
+
+class UsageError(PlugRLError):
+    """The command line is wrong."""
+
+
+def parse(schema: Any, args: Sequence[str], prog: str, **options: Any) -> Any:
+    """Read flags into a dataclass, turning tyro's boxed complaints into one line."""
+    complaint = io.StringIO()
+    try:
+        with contextlib.redirect_stderr(complaint):
+            return tyro.cli(schema, args=list(args), prog=prog, **options)
+    except SystemExit as stop:
+        if not stop.code:
+            raise
+        text = re.sub(r"\x1b\[[0-9;]*m|╭.*╮|[│╰╯]", " ", complaint.getvalue())
+        parts = [" ".join(part.split()) for part in re.split("─+", text)]
+        raise UsageError(". ".join(filter(None, parts))) from None
+
+
+def specialized(generic: Any, *configs: object) -> Any:
+    """A generic dataclass with the types of `configs`, whose fields then become flags."""
+    return generic[
+        tuple(config if isinstance(config, type) else type(config) for config in configs)
+    ]
+
+
+def exit_with(command: Callable[[Sequence[str]], None], args: Sequence[str] | None) -> NoReturn:
+    """Run a command as the program."""
+    try:
+        command(sys.argv[1:] if args is None else args)
+    except (PlugRLError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 1)
+    except Interrupted as stop:
+        sys.exit(128 + stop.signum)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    sys.exit(0)
+
+
+class Interrupted(BaseException):
+    def __init__(self, signum: int) -> None:
+        self.signum = signum
+
+
+class Signals:
+    """Holds SIGINT and SIGTERM back until `check`, so that no result is left half written."""
+
+    def __init__(self) -> None:
+        self.received = 0
+
+    def check(self) -> None:
+        if self.received:
+            raise Interrupted(self.received)
+
+    @contextlib.contextmanager
+    def held(self, signums: Sequence[int] = (signal.SIGINT, signal.SIGTERM)) -> Iterator["Signals"]:
+        before = {signum: signal.signal(signum, self._note) for signum in signums}
+        try:
+            yield self
+        finally:
+            for signum, handler in before.items():
+                signal.signal(signum, handler)
+
+    def _note(self, signum: int, frame: FrameType | None) -> None:
+        if self.received and signum == signal.SIGINT:
+            raise Interrupted(signum)  # A second Ctrl-C does not wait.
+        self.received = signum

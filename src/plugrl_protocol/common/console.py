@@ -1,0 +1,66 @@
+"""Log lines and progress bars, kept from overwriting each other."""
+
+import contextlib
+import io
+import logging
+import sys
+import threading
+from typing import Any, TextIO
+
+from tqdm import tqdm
+
+PACKAGES = ("plugrl", "plugrl_env_client", "plugrl_protocol", "plugrl_server")
+
+# tqdm's own lock is a named semaphore, which is reported as leaked when a process is killed.
+tqdm.set_lock(threading.RLock())
+
+_always = logging.getLogger("plugrl_protocol.always")
+_always.setLevel(logging.INFO)
+say = _always.info
+"""Show and log a line that users or their scripts wait for, whatever the log level."""
+
+
+class Console(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING:
+            _print(f"{record.levelname.lower()}: {self.format(record)}", sys.stderr)
+        else:
+            _print(record.getMessage(), sys.stdout)
+
+
+def route_logs(level: str, *handlers: logging.Handler) -> None:
+    for package in PACKAGES:
+        logger = logging.getLogger(package)
+        logger.setLevel(level.upper())
+        logger.handlers = list(handlers)
+        logger.propagate = False
+
+
+def progress_bar(total: int | None, unit: str, shown: bool = True, initial: int = 0) -> Any:
+    is_live = sys.stderr.isatty()
+    return tqdm(
+        total=total,
+        initial=initial,
+        unit=f" {unit}",
+        disable=not shown,
+        file=sys.stderr if is_live else _Lines(),
+        dynamic_ncols=is_live,
+        miniters=0,
+        mininterval=0.2 if is_live else 10,
+        delay=0 if is_live else 1e-9,
+    )
+
+
+class _Lines(io.StringIO):
+    """In a log file, each state of a bar is a line of its own."""
+
+    def write(self, text: str) -> int:
+        if line := text.strip():
+            _print(line, sys.stderr)
+        return len(text)
+
+
+def _print(line: str, stream: TextIO) -> None:
+    with contextlib.suppress(OSError):  # A closed pipe, as after `| head`, must not end a run.
+        tqdm.write(line, stream)
+        stream.flush()

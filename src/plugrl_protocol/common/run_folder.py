@@ -1,0 +1,187 @@
+"""`runs/<exp-name>/`, in which the client and the server each own some files."""
+
+import contextlib
+import fcntl
+import importlib.metadata
+import logging
+import logging.handlers
+import platform
+import secrets
+import shutil
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from plugrl_protocol.common.console import Console, route_logs
+from plugrl_protocol.errors import PlugRLError
+
+FORMAT_VERSION = 1
+RUNS = Path("runs")
+_PACKAGES = ("plugrl", "numpy", "gymnasium", "websockets", "numba", "mujoco", "jax", "optax")
+_log = logging.getLogger(__name__)
+
+
+@dataclass(kw_only=True)
+class OutputOptions:
+    exp_name: str | None = None
+    """Output goes to runs/<exp-name>/. Generated if not given."""
+    resume: bool = False
+    """Continue the run of that name."""
+    overwrite: bool = False
+    """Replace the results of that name."""
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """The least that is shown and logged."""
+
+    def name_run(self, label: str) -> str:
+        """Check the name, or make one up from `label`."""
+        if self.resume and self.overwrite:
+            raise PlugRLError("Choose one of --resume and --overwrite")
+        if self.exp_name is None:
+            if self.resume:
+                raise PlugRLError("--resume needs the run's --exp-name")
+            label = "".join(c if c.isalnum() else "-" for c in label)
+            self.exp_name = f"{label}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+        if self.exp_name in ("", ".", "..") or "/" in self.exp_name:
+            raise PlugRLError(f"--exp-name must be one folder's name, not {self.exp_name!r}")
+        return self.exp_name
+
+
+class RunFolder:
+    """One side's claim on a run's folder. Nothing in it changes before `begin`."""
+
+    def __init__(
+        self, options: OutputOptions, side: str, label: str, results: Sequence[str | Path]
+    ) -> None:
+        self.path = RUNS / options.name_run(label)
+        self._options, self._side = options, side
+        self._results = [self.path / name for name in results]
+        self._config_file = self.path / f"{side}_config.json"
+        self._log_file = self.path / "logs" / f"{side}.log"
+        self._early_lines = logging.handlers.MemoryHandler(capacity=1)
+        self.has_results = False
+        self.begun = False
+        self.saved: dict[str, Any] | None = None
+        """The config of the run that is being resumed."""
+
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator["RunFolder"]:
+        self._log_file.parent.mkdir(parents=True, exist_ok=True)
+        with self._log_file.open("a", encoding="utf-8") as self._log_stream:
+            try:
+                fcntl.flock(self._log_stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise PlugRLError(f"{self.path} is in use by a running {self._side}") from None
+            route_logs(self._options.log_level, Console(), self._early_lines)
+            try:
+                self._check()
+                yield self
+            except Exception as error:
+                route_logs(self._options.log_level, self._early_lines)
+                _log.error("%s", error, exc_info=not isinstance(error, PlugRLError))
+                raise
+            finally:
+                route_logs(self._options.log_level, Console())
+                self._early_lines.close()
+                self._leave_no_trace()
+
+    def _check(self) -> None:
+        self.has_results = any(map(_has_content, self._results))
+        if self._options.resume:
+            if not self._config_file.exists():
+                raise PlugRLError(f"Nothing to resume: {self._config_file} does not exist")
+            self.saved = read_json(self._config_file)
+        elif self.has_results and not self._options.overwrite:
+            raise PlugRLError(
+                f"{self.path} already has results; pass --resume, --overwrite or another --exp-name"
+            )
+
+    def begin(self, **record: Any) -> None:
+        """Clear what is to be replaced, write the config and start the log."""
+        self.begun = True
+        if not self._options.resume:
+            self._log_stream.truncate(0)
+            for path in self._results:
+                shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+        handler = logging.StreamHandler(self._log_stream)
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        self._early_lines.setTarget(handler)
+        self._early_lines.flush()
+        self.write_config(**record)
+
+    def write_config(self, **record: Any) -> None:
+        header = {"command": sys.argv, "settings": self._options}
+        write_json(self._config_file, header | record | {"versions": _versions()})
+
+    def _leave_no_trace(self) -> None:
+        if not self.begun and not _has_content(self._log_file):
+            with contextlib.suppress(OSError):  # The other side may have files here.
+                self._log_file.unlink()
+                self._log_file.parent.rmdir()
+                self.path.rmdir()
+
+
+def _has_content(path: Path) -> bool:
+    return any(path.iterdir()) if path.is_dir() else path.exists() and path.stat().st_size > 0
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[package] = importlib.metadata.version(package)
+    return versions
+
+
+def _as_builtin(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+json_encoder = msgspec.json.Encoder(enc_hook=_as_builtin)
+"""Writes NaN and infinities as null."""
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    encoded = json_encoder.encode({"format_version": FORMAT_VERSION} | content)
+    write_whole(path, msgspec.json.format(encoded) + b"\n")
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    draft = path.with_name(f".{path.name}.partial")
+    draft.write_bytes(content)
+    draft.replace(path)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=dict[str, Any])
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise PlugRLError(f"{path} is damaged: {error}") from error
+    if (version := content.get("format_version")) != FORMAT_VERSION:
+        raise PlugRLError(
+            f"{path} has format version {version}, and this PlugRL reads {FORMAT_VERSION}"
+        )
+    return content
+
+
+def recover_rows(path: Path) -> Iterator[dict[str, Any]]:
+    """Read a JSON Lines file to append to it, cutting off a last line that a kill left partial."""
+    if not path.exists():
+        return
+    with path.open("r+b") as file:
+        for number, line in enumerate(file, 1):
+            try:
+                row = msgspec.json.decode(line, type=dict[str, Any]) if line.strip() else None
+            except msgspec.DecodeError as error:
+                if line.endswith(b"\n"):
+                    raise PlugRLError(f"{path} is damaged at line {number}: {error}") from error
+                file.truncate(file.tell() - len(line))
+                return
+            if row is not None:
+                yield row
+            if not line.endswith(b"\n"):
+                file.write(b"\n")

@@ -1,0 +1,132 @@
+"""The messages of a conversation, whichever encoding carries them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from plugrl_protocol.observation import Observation
+from plugrl_protocol.rows import Rows
+from plugrl_protocol.spaces import Announcement
+
+PROTOCOL_VERSION = 1
+
+REUSE = "reuse-feedback-obs"
+ANNOUNCE = "announce-spaces"
+EPISODES = "episode-details"
+GROUPS = "env-groups"
+IDENTITY = "run-identity"
+ASSIGN = "assign-episodes"
+PACKED = "packed-steps"
+
+MAX_GROUPS = 256
+
+NORMAL, GOING_AWAY, REFUSED, SERVER_ERROR = 1000, 1001, 1008, 1011
+STOP, RESYNC, FEEDBACK_TIMEOUT = "plugrl-server-stop", "plugrl-server-resync", "Feedback timeout"
+FAULT = "Internal server error."
+
+API_KEY_VARIABLE = "PLUGRL_API_KEY"
+
+
+@dataclass(slots=True)
+class Infer:
+    """Asks for a chunk of actions for each of `rows`."""
+
+    rows: Rows
+    observation: Observation | None = None
+    """Of the rows that are not reused. If all are, this and the next three fields may be None."""
+    reuse: np.ndarray | None = None
+    """Which rows stand where their last feedback left them. None beside an observation: no row."""
+    step_ids: np.ndarray | None = None
+    seeds: np.ndarray | None = None
+    """Each row's episode seed."""
+    group: int = 0
+    idle: Rows | None = None
+    """Slots that wait for the server to assign an episode."""
+    announcement: Announcement | None = None
+
+    def fresh(self) -> tuple[np.ndarray, np.ndarray | slice]:
+        """The slots that `observation` is of, and their positions among the rows."""
+        if self.reuse is None:
+            return self.rows.ids, slice(None)
+        positions = (~self.reuse).nonzero()[0]
+        return self.rows.ids[positions], positions
+
+
+@dataclass(slots=True)
+class Assignment:
+    slots: np.ndarray
+    episode_ids: np.ndarray
+    seeds: np.ndarray
+
+
+@dataclass(slots=True)
+class Action:
+    """Answers an `Infer` with `chunk`, `[horizon, n, *shape]`."""
+
+    chunk: np.ndarray
+    group: int = 0
+    rows: Rows | None = None
+    """The order of the chunk's rows, if the server stated it."""
+    assignment: Assignment | None = None
+
+
+@dataclass(slots=True)
+class Endings:
+    """The rows of a feedback whose episodes ended. The last three are NaN where unknown."""
+
+    positions: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    returns: np.ndarray
+    lengths: np.ndarray
+    success: np.ndarray
+
+    def columns(self) -> tuple[np.ndarray, ...]:
+        flags = self.positions, self.terminated, self.truncated
+        return *flags, self.returns, self.lengths, self.success
+
+    def spread(self, column: np.ndarray, count: int) -> np.ndarray:
+        """One of the columns over all `count` rows of the feedback, zero where nothing ended."""
+        full = np.zeros(count, column.dtype)
+        full[self.positions] = column
+        return full
+
+
+@dataclass(slots=True)
+class Feedback:
+    """What came of the chunks that just ended."""
+
+    rows: Rows
+    observation: Observation
+    rewards: np.ndarray
+    steps: int | np.ndarray | None
+    """Env steps that the chunk ran, for all rows or for each. None: unknown."""
+    endings: Endings | None = None
+    step_ids: np.ndarray | None = None
+    group: int = 0
+
+    def flags(self) -> tuple[np.ndarray, np.ndarray]:
+        """`terminated` and `truncated` for every row."""
+        ends, count = self.endings, self.rows.count
+        if ends is None:
+            return np.zeros(count, bool), np.zeros(count, bool)
+        return ends.spread(ends.terminated, count), ends.spread(ends.truncated, count)
+
+    @staticmethod
+    def join(parts: "list[Feedback]") -> "Feedback":
+        """One feedback from several that a client made, on different rows."""
+        if len(parts) == 1:
+            return parts[0]
+        counts = [part.rows.count for part in parts]
+        ended = [
+            (part.endings.positions + offset, *part.endings.columns()[1:])
+            for part, offset in zip(parts, np.cumsum([0, *counts]), strict=False)
+            if part.endings is not None
+        ]
+        return Feedback(
+            Rows.of(np.concatenate([part.rows.ids for part in parts])),
+            Observation.join([part.observation for part in parts], counts),
+            np.concatenate([part.rewards for part in parts]),
+            np.concatenate([np.full(part.rows.count, part.steps) for part in parts]),
+            Endings(*map(np.concatenate, zip(*ended, strict=True))) if ended else None,
+        )

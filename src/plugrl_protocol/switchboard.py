@@ -1,0 +1,157 @@
+"""Waits on channels, and keeps them answering while their owner is busy."""
+
+import os
+import select
+import threading
+import time
+from collections.abc import Callable
+
+from websockets.protocol import Side
+
+from plugrl_protocol.channel import Channel
+
+_SPIN_S = 300e-6
+_TICK_S = 0.1
+_HANDSHAKE_S, _CLOSE_S = 10.0, 2.0
+_BOTH_WAYS = select.POLLIN | select.POLLOUT
+
+
+class Switchboard:
+    """All reading and writing happens on the owner's thread, so a message wakes nothing else.
+
+    Only when the owner stays away, in a long env step or update, does a second thread stand in. It
+    accepts connections, answers pings and fills inboxes.
+    """
+
+    def __init__(self) -> None:
+        self._poller = select.poll()
+        self._channels: dict[int, Channel] = {}
+        self._listeners: dict[int, Callable[[], Channel | None]] = {}
+        self._writing: set[Channel] = set()
+        self._deadlines: dict[Channel, float] = {}
+        self._news: dict[Channel, None] = {}
+        self._usual_wait = 0.0
+        self._attended = False
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+        self._stand_in = threading.Thread(target=self._keep_alive, name="keep-alive", daemon=True)
+        self._stand_in.start()
+
+    def listen(self, fileno: int, accept: Callable[[], Channel | None]) -> None:
+        with self._lock:
+            self._listeners[fileno] = accept
+            self._poller.register(fileno, select.POLLIN)
+
+    def add(self, channel: Channel) -> None:
+        with self._lock:
+            self._add(channel)
+
+    def send(self, channel: Channel, messages: list[bytes]) -> None:
+        with self._lock:
+            channel.send(messages)
+            if channel.unsent:
+                self._review(channel)
+
+    def hang_up(
+        self, channel: Channel, code: int, reason: str = "", text: str | None = None
+    ) -> None:
+        with self._lock:
+            if channel.is_open:
+                channel.close(code, reason, text)
+                self._deadlines[channel] = time.monotonic() + _CLOSE_S
+                self._review(channel)
+
+    def wait(self, timeout: float) -> dict[Channel, None]:
+        """The channels on which anything arrived or changed, or none after `timeout` seconds."""
+        with self._lock:
+            self._attended = True
+            self._serve(self._poller.poll(0) or ([] if self._news else self._idle(timeout)))
+            news, self._news = self._news, {}
+            return news
+
+    def close(self, code: int, reason: str = "") -> None:
+        """Close every channel, giving the peers a moment to read why."""
+        self._closed.set()
+        self._stand_in.join()
+        while self._listeners:
+            self._poller.unregister(self._listeners.popitem()[0])
+        for channel in list(self._channels.values()):
+            self.hang_up(channel, code, reason)
+            if channel.protocol.close_sent is None:
+                self._drop(channel)
+        while self._channels:
+            self.wait(_TICK_S)
+
+    def _idle(self, timeout: float) -> list[tuple[int, int]]:
+        # Waking a sleeping core takes longer than a whole round trip on loopback. So spin, but
+        # only while waits have been short, and give way to anything else that wants the core.
+        poll, clock = self._poller.poll, time.perf_counter
+        began, events = clock(), []
+        if self._usual_wait < _SPIN_S * 2 / 3:
+            while not (events := poll(0)) and clock() - began < _SPIN_S:
+                os.sched_yield()
+        events = events or poll(timeout * 1000)
+        waited = clock() - began
+        self._usual_wait += ((waited if waited < 1e-3 else 1e-3) - self._usual_wait) / 8
+        return events
+
+    def _serve(self, events: list[tuple[int, int]]) -> None:
+        for fileno, event in events:
+            if channel := self._channels.get(fileno):
+                if event != select.POLLOUT:
+                    channel.read()
+                if channel.unsent or self._writing or not channel.is_open or self._deadlines:
+                    channel.flush()
+                    self._review(channel)
+                self._news[channel] = None
+            elif channel := self._listeners[fileno]():
+                self._add(channel)
+                self._deadlines[channel] = time.monotonic() + _HANDSHAKE_S
+        if self._deadlines:
+            now = time.monotonic()
+            for channel in [c for c, deadline in self._deadlines.items() if deadline < now]:
+                self._drop(channel)
+
+    def _add(self, channel: Channel) -> None:
+        self._channels[channel.stream.fileno()] = channel
+        self._poller.register(channel.stream, select.POLLIN)
+        self._review(channel)
+
+    def _review(self, channel: Channel) -> None:
+        """Bring the poller and the deadlines in line with a channel's state."""
+        protocol = channel.protocol
+        if channel.is_open:
+            self._deadlines.pop(channel, None)
+        # The server closes the stream first, but not while the peer may still be sending: that
+        # would reset the connection before our last words are read.
+        is_heard = protocol.close_rcvd is not None or protocol.close_sent is None
+        has_ended = protocol.side is Side.SERVER and protocol.eof_sent and is_heard
+        if channel.finished or (has_ended and not channel.unsent):
+            self._drop(channel)
+            return
+        if protocol.close_expected():
+            self._deadlines.setdefault(channel, time.monotonic() + _CLOSE_S)
+        if bool(channel.unsent) != (channel in self._writing):
+            self._writing ^= {channel}
+            self._poller.modify(channel.stream, _BOTH_WAYS if channel.unsent else select.POLLIN)
+
+    def _drop(self, channel: Channel) -> None:
+        if self._channels.pop(channel.stream.fileno(), None):
+            self._poller.unregister(channel.stream)
+            channel.stream.close()
+        channel.is_open, channel.finished = False, True
+        channel.unsent.clear()
+        self._writing.discard(channel)
+        self._deadlines.pop(channel, None)
+        self._news[channel] = None
+
+    def _keep_alive(self) -> None:
+        while not self._closed.wait(_TICK_S):
+            self._attended = False
+            busy = not self._closed.wait(_TICK_S)
+            while busy and not self._attended and self._lock.acquire(blocking=False):
+                try:
+                    self._serve(events := self._poller.poll(1))
+                    busy = bool(events)
+                finally:
+                    self._lock.release()

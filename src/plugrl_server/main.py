@@ -1,0 +1,53 @@
+"""A whole run of the server, from taking its port to closing its connections."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from plugrl_protocol import messages
+from plugrl_protocol.common.command import Interrupted, Signals
+from plugrl_protocol.common.console import say
+from plugrl_protocol.common.run_folder import RunFolder
+from plugrl_protocol.switchboard import Switchboard
+from plugrl_server.config import ServerConfig
+from plugrl_server.metrics import METRICS, TENSORBOARD
+from plugrl_server.run import Run, checkpoint_folder
+from plugrl_server.serving.listener import Listener
+from plugrl_server.serving.server import Server
+
+
+def run_server(
+    config: ServerConfig[Any, Any],
+    signals: Signals,
+    roster: int | None = None,
+    on_port: Callable[[int], None] | None = None,
+) -> None:
+    """`roster` is the number of workers that the same command starts, once it has the port."""
+    label = f"{config.policy.name}-{config.algo.name}"
+    config.name_run(label)
+    folder = RunFolder(config, "server", label, (METRICS, TENSORBOARD, checkpoint_folder(config)))
+    listener = Listener(config.host, config.port, config.allow_unauthenticated)
+    with contextlib.closing(listener), folder.claimed():
+        # JAX takes a while to start. Clients can connect meanwhile, and build their envs.
+        board = Switchboard()
+        board.listen(listener.fileno(), listener.accept)
+        farewell = messages.SERVER_ERROR, messages.FAULT
+        try:
+            if on_port is not None:
+                on_port(listener.port)
+            with contextlib.closing(Run(config, folder, roster)) as run:
+                if roster is None:
+                    # Earlier results stay until a client shows that this run can start.
+                    if not folder.has_results:
+                        run.begin()
+                    say(f"Server listening on {listener.address}; its files go to {folder.path}")
+                with np.errstate(over="ignore", invalid="ignore"):  # Casts are checked afterwards.
+                    Server(board, run, config).serve(signals)
+            farewell = messages.GOING_AWAY, messages.STOP
+        except Interrupted:
+            farewell = messages.GOING_AWAY, ""
+            raise
+        finally:
+            board.close(*farewell)

@@ -1,0 +1,98 @@
+"""What the serving code needs of a policy."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from plugrl_protocol.errors import Refusal
+from plugrl_protocol.observation import Observation
+from plugrl_protocol.spaces import ActionSpace
+
+Arrays = dict[str, np.ndarray]
+STATE = "state"
+_FLOAT32 = np.dtype(np.float32)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The parts of an observation that a policy sees."""
+
+    states: dict[str, int] = field(default_factory=dict)
+    """Their sizes, in the order in which they are joined."""
+    images: dict[str, tuple[int, ...]] = field(default_factory=dict)
+
+    @staticmethod
+    def of(observation: Observation) -> "Inputs":
+        states, images = observation.states, observation.images
+        sizes = {key: math.prod(states[key].shape[1:]) for key in sorted(states)}
+        return Inputs(sizes, {key: images[key].shape[1:] for key in sorted(images)})
+
+    @property
+    def state_size(self) -> int:
+        return sum(self.states.values())
+
+    def select(self, observation: Observation) -> Arrays:
+        """Images under `image/<key>`, and all states as one float32 array under `STATE`."""
+        selected = {}
+        for key, shape in self.images.items():
+            image = observation.images.get(key)
+            if image is None or image.shape[1:] != shape:
+                raise self._misfit(observation)
+            selected[f"image/{key}"] = image
+        parts = []
+        for key, size in self.states.items():
+            state = observation.states.get(key)
+            if state is None or state.size != size * len(state):
+                raise self._misfit(observation)
+            parts.append(state if state.ndim == 2 else state.reshape(-1, size))
+        if parts:
+            state = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+            selected[STATE] = state = state.astype(_FLOAT32)
+            if np.count_nonzero(np.isfinite(state)) != state.size:
+                raise Refusal(f"A state ({', '.join(self.states)}) is not finite as float32")
+        return selected
+
+    def _misfit(self, observation: Observation) -> Refusal:
+        return Refusal(
+            f"The policy does not fit the env: it takes {self}, but got {Inputs.of(observation)}"
+        )
+
+    def __str__(self) -> str:
+        parts = [f"state {key!r} of {size} numbers" for key, size in self.states.items()]
+        parts += [f"image {key!r} of shape {shape}" for key, shape in self.images.items()]
+        return " and ".join(parts) or "no states or images"
+
+
+@dataclass(frozen=True)
+class EnvDescription:
+    """What a connection's first `infer` shows."""
+
+    name: str
+    inputs: Inputs
+    action_space: ActionSpace | None
+    """None if the client announces none."""
+
+    def misfit(self, policy: str, reason: str) -> Refusal:
+        takes = f", which takes {self.action_space}" if self.action_space else ""
+        return Refusal(f"{policy} does not fit {self.name}{takes}: {reason}")
+
+    def actions_for(
+        self, policy: str, action_dim: int | None, usual_dim: int, discrete: bool
+    ) -> ActionSpace:
+        """The announced space, held against `--policy.action-dim`, or else the assumed one."""
+        if self.action_space is None:
+            return ActionSpace.assumed(action_dim or usual_dim, discrete)
+        if action_dim not in (None, self.action_space.dim):
+            raise self.misfit(policy, f"the server has --policy.action-dim {action_dim}")
+        return self.action_space
+
+
+class Actor(Protocol):
+    inputs: Inputs
+    horizon: int
+
+    def act(self, inputs: Arrays, keys: np.ndarray) -> tuple[np.ndarray, Arrays]:
+        """From n rows and their noise keys, actions `[horizon, n, *shape]` and n rows of notes."""
+        ...

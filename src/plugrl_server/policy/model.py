@@ -1,0 +1,51 @@
+"""A network policy with its current weights, acting on NumPy batches of any size."""
+
+import jax
+import numpy as np
+
+from plugrl_protocol.rows import grown
+from plugrl_server.policy.actor_critic import ActorCritic, Weights
+from plugrl_server.policy.base import Arrays
+from plugrl_server.policy.networks import Tensors
+
+
+class Model:
+    def __init__(
+        self, policy: ActorCritic, weights: Weights, deterministic: bool, takes_notes: bool
+    ) -> None:
+        self.policy, self.inputs, self.horizon = policy, policy.spec.inputs, policy.spec.horizon
+        self.weights = weights
+        layout = jax.tree.structure(self._for_acting(weights))
+
+        # A flat tuple is the cheapest tree to dispatch on, which shows in small batches.
+        def act(leaves: tuple[jax.Array, ...], inputs: Tensors, keys: jax.Array) -> object:
+            chunk, notes = policy.act(
+                jax.tree.unflatten(layout, leaves), inputs, keys, deterministic
+            )
+            return chunk, notes if takes_notes else None
+
+        self._act = jax.jit(act)
+
+    @property
+    def weights(self) -> Weights:
+        return self._weights
+
+    @weights.setter
+    def weights(self, weights: Weights) -> None:
+        self._weights: Weights = jax.device_put(weights)
+        self._leaves = tuple(jax.tree.leaves(self._for_acting(self._weights)))
+
+    @staticmethod
+    def _for_acting(weights: Weights) -> Weights:
+        params = {name: x for name, x in weights.params.items() if not name.startswith("critic.")}
+        return Weights(params, weights.moments._replace(samples=None))
+
+    def act(self, inputs: Arrays, keys: np.ndarray) -> tuple[np.ndarray, Arrays]:
+        count = len(keys)
+        # Each size compiles once, so batches are padded to a power of two.
+        if (size := 1 << (count - 1).bit_length()) != count:
+            inputs, keys = {name: grown(x, size) for name, x in inputs.items()}, grown(keys, size)
+        chunk, notes = self._act(self._leaves, inputs, keys)
+        chunk = np.asarray(chunk)
+        notes = {name: np.asarray(x)[:count] for name, x in notes.items()} if notes else {}
+        return chunk if size == count else chunk[:, :count], notes

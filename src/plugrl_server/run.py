@@ -1,0 +1,271 @@
+"""One run of a policy and an algorithm: its counters, updates, metrics and checkpoints."""
+
+import hashlib
+import importlib.metadata
+import logging
+import secrets
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from plugrl_protocol import messages
+from plugrl_protocol.common.console import say
+from plugrl_protocol.common.run_folder import RunFolder
+from plugrl_protocol.errors import PlugRLError, ProtocolError
+from plugrl_protocol.messages import Infer
+from plugrl_server import checkpoints
+from plugrl_server.algorithm.base import Learner, Transitions
+from plugrl_server.algorithm.configs import DummyConfig, EvalConfig
+from plugrl_server.checkpoints import Checkpoint
+from plugrl_server.config import ServerConfig
+from plugrl_server.device import start_jax
+from plugrl_server.metrics import Metrics, Row
+from plugrl_server.policy.base import EnvDescription, Inputs
+from plugrl_server.policy.configs import NetworkConfig
+from plugrl_server.policy.dummy import DummyPolicy
+from plugrl_server.serving.buffer import Buffer, RosterBuffer, Source
+from plugrl_server.serving.episodes import Episodes
+from plugrl_server.serving.session import Session
+
+if TYPE_CHECKING:
+    from plugrl_server.policy.network_policy import NetworkPolicy
+
+_log = logging.getLogger(__name__)
+_ROW_EVERY_S = 1.0
+_FEATURES = (
+    messages.REUSE,
+    messages.ANNOUNCE,
+    messages.EPISODES,
+    messages.GROUPS,
+    messages.IDENTITY,
+    messages.PACKED,
+)
+
+
+def checkpoint_folder(config: ServerConfig[Any, Any]) -> Path:
+    """Relative to the run's folder, unless it is elsewhere."""
+    if config.checkpoint_base_dir is None:
+        return Path(checkpoints.FOLDER)
+    return config.checkpoint_base_dir.resolve() / str(config.exp_name)
+
+
+class Run:
+    """`roster` is the number of workers, when the same command has started them."""
+
+    def __init__(
+        self, config: ServerConfig[Any, Any], folder: RunFolder, roster: int | None
+    ) -> None:
+        self._config, self._algo, self._folder = config, config.algo, folder
+        self._checkpoints = folder.path / checkpoint_folder(config)
+        self.is_private = roster is not None
+        self.is_repeatable = self.is_private and self._algo.trains
+        self.roster_log_level = logging.DEBUG if self.is_private else logging.INFO
+        algo = config.algo
+        self.act_delay_s = algo.fake_inference_duration_sec if isinstance(algo, DummyConfig) else 0
+
+        self._resumed = self._to_resume()
+        self._seed = config.seed = config.seed or 0
+        self._policy = self._start_policy()
+        if algo.trains:
+            self._id = folder.saved["run_id"] if folder.saved else secrets.token_hex(8)
+        else:
+            self._id = hashlib.sha256(self._policy.fingerprint()).hexdigest()[:16]
+        self._learner: Learner | None = None
+        self._metrics: Metrics | None = None
+        self.step, self._updates, self._env_steps = 0, 0, 0
+        if resumed := self._resumed:
+            self.step, self._updates, self._env_steps = (
+                resumed.step,
+                resumed.updates,
+                resumed.env_steps,
+            )
+            self._start_learner()
+        self._saved_step = self._logged_step = self.step
+        self._logged_env_steps, self._logged_at = self._env_steps, time.monotonic()
+
+        counting = (algo.num_episodes, algo.assign_episodes) if isinstance(algo, EvalConfig) else ()
+        self._episodes = Episodes(self._seed, *counting)
+        self._episodes.next_number = self.step
+        self._total_steps: int | None = algo.total_steps
+        self.buffer = RosterBuffer(roster) if roster and algo.trains else Buffer()
+        self._collects = algo.steps_per_update is not None
+        self.is_finished = False
+        self._plan_update()
+
+    def _to_resume(self) -> Checkpoint | None:
+        config, saved = self._config, self._folder.saved
+        if saved is None:
+            return None
+        if not self._algo.trains or saved["algorithm"] != self._algo.name:
+            raise PlugRLError(
+                f"Cannot resume {self._folder.path}, a run of {saved['algorithm']}, with "
+                f"{self._algo.name}: only training can be resumed, and with the same algorithm"
+            )
+        if config.seed not in (None, saved["seed"]):
+            raise PlugRLError(f"Cannot resume: --seed was {saved['seed']} and is now {config.seed}")
+        config.seed = saved["seed"]
+        if config.checkpoint_base_dir is None:
+            self._checkpoints = self._folder.path / saved["checkpoints"]
+        found = checkpoints.latest(self._folder.path / saved["checkpoints"])
+        if found is None:
+            _log.warning("%s has no checkpoint yet, so it starts over", self._folder.path)
+        elif found.step >= self._algo.total_steps:
+            raise PlugRLError(
+                f"{self._folder.path} has finished its {found.step:,} steps; "
+                "raise --algo.global-steps to go on"
+            )
+        return found
+
+    def _start_policy(self) -> "DummyPolicy | NetworkPolicy":
+        config, path = self._config.policy, self._algo.policy_checkpoint_path
+        if not isinstance(config, NetworkConfig):
+            return DummyPolicy(config)
+        saved = self._resumed or (path and checkpoints.find(path))
+        device = start_jax(config, self.is_repeatable)
+        _log.info("The policy runs on %s", device)
+
+        from plugrl_server.policy.network_policy import NetworkPolicy
+
+        return NetworkPolicy(config, self._seed, device, self._algo.trains, saved)
+
+    def _start_learner(self) -> None:
+        self._learner = self._algo.learner(getattr(self._policy, "model", None), self._seed)
+        if self._resumed:
+            from plugrl_server import trees
+
+            file = self._resumed.path / checkpoints.LEARNER
+            self._learner.state = trees.load(file, like=self._learner.state)
+
+    def begin(self) -> None:
+        """Start writing to the run's folder."""
+        folder, config = self._folder, self._config
+        is_inside = self._checkpoints.is_relative_to(folder.path)
+        folder.begin(
+            policy=config.policy.name,
+            algorithm=self._algo.name,
+            seed=self._seed,
+            run_id=self._id,
+            checkpoints=checkpoints.FOLDER if is_inside else self._checkpoints,
+        )
+
+    def metadata(self) -> dict[str, Any]:
+        metadata = {
+            "protocol_version": messages.PROTOCOL_VERSION,
+            "server": "plugrl",
+            "server_version": _VERSION,
+            "algorithm": self._algo.name,
+            **self._policy.metadata(),
+            "training": self._algo.trains,
+            "run_id": self._id,
+            "features": [*_FEATURES, *[messages.ASSIGN] * self._episodes.assigns],
+        }
+        return {key: value for key, value in metadata.items() if value is not None}
+
+    def admit(self, number: int, infer: Infer) -> Session:
+        """Take a new client on, given its first infer, or raise a refusal."""
+        announced, seen = infer.announcement, infer.observation
+        if seen is None:
+            raise ProtocolError("the first infer has no observation")
+        env = EnvDescription(
+            announced.env if announced else "the client's env",
+            Inputs.of(seen),
+            announced.action_space if announced else None,
+        )
+        actor = self._policy.actor_for(env)
+        self.buffer.admit(announced)
+        if self._collects and self._learner is None:
+            self._start_learner()
+        if self._metrics is None:
+            if not self._folder.begun:
+                self.begin()
+            self._metrics = Metrics(self._folder.path, self._config, self.step, self._total_steps)
+            self._logged_at = time.monotonic()
+        envs = f", {sum(announced.group_sizes)} of {announced.env}" if announced else ""
+        _log.log(self.roster_log_level, "Client %d joined%s", number, envs)
+        return Session(number, infer, actor, self._episodes, self._collects)
+
+    def collect(
+        self, source: Source, count: int, env_steps: int, transitions: Transitions | None
+    ) -> None:
+        self._env_steps += env_steps
+        if transitions is not None:
+            self.buffer.add(source, transitions)
+        elif not self._collects:
+            self.step += count
+            total, episodes = self._total_steps, self._episodes
+            if episodes.finished == episodes.limit or (total is not None and self.step >= total):
+                self.is_finished = True
+
+    def update(self) -> None:
+        assert self._learner is not None
+        batch, began = self.buffer.take(), time.monotonic()
+        metrics = self._learner.learn(batch, self.step)
+        self.step += len(batch)
+        self._updates += 1
+        self._log_row(
+            {"update": self._updates, "time/update_s": time.monotonic() - began, **metrics}
+        )
+        if self._algo.trains and self._updates % self._algo.save_interval == 0:
+            self._save()
+        self._plan_update()
+
+    def _plan_update(self) -> None:
+        size, total = self._algo.steps_per_update, self._total_steps
+        self.is_finished = total is not None and self.step >= total
+        if size is not None and not self.is_finished:
+            # A last update takes the remainder too, which alone could be too few rows to trust.
+            left = size if total is None or total - self.step >= 2 * size else total - self.step
+            self.buffer.expect(left)
+
+    def tick(self) -> None:
+        """Without updates, the metrics go by the clock."""
+        is_due = time.monotonic() - self._logged_at >= _ROW_EVERY_S
+        if is_due and self.step > self._logged_step:
+            self._log_row({})
+
+    def _log_row(self, more: dict[str, float]) -> None:
+        assert self._metrics is not None
+        # While the policy stays the same, all of its episodes estimate the same thing.
+        tally, now = self._episodes.tally(clear=self._algo.trains), time.monotonic()
+        speed = (self._env_steps - self._logged_env_steps) / (now - self._logged_at)
+        row: Row = {
+            "step": self.step,
+            "env_steps": self._env_steps,
+            "rollout/episodes": tally.episodes,
+            "rollout/reward": tally.mean_return,
+            "rollout/length": tally.mean_length,
+            "rollout/success": tally.success_rate,
+            "time/env_steps_per_second": speed,
+        }
+        self._metrics.write(row | more)
+        self._logged_step, self._logged_env_steps, self._logged_at = self.step, self._env_steps, now
+
+    def _save(self) -> None:
+        from plugrl_server import trees
+
+        assert self._learner is not None and not isinstance(self._policy, DummyPolicy)
+        model = self._policy.model
+        assert model is not None
+        about = Checkpoint(
+            self._algo.name, model.policy.spec, self.step, self._updates, self._env_steps
+        )
+        arrays = {checkpoints.MODEL: model.weights, checkpoints.LEARNER: self._learner.state}
+        about.save(self._checkpoints, {name: trees.to_bytes(tree) for name, tree in arrays.items()})
+        self._saved_step = self.step
+
+    def close(self) -> None:
+        """Save and report what there is, however the run ended."""
+        if self._algo.trains and self.step > self._saved_step:
+            self._save()
+        if self._metrics is not None:
+            is_over = self._episodes.finished == self._episodes.limit
+            if not self._algo.trains and (self.step > self._logged_step or is_over):
+                self._log_row({})
+            self._metrics.close()
+        if self._algo.trains and self.step:
+            say(f"Trained for {self.step:,} steps; saved {self._checkpoints / str(self.step)}")
+        elif self._metrics is not None and not self.is_private:
+            say(f"Served {self._episodes.tally(clear=False)}")
+
+
+_VERSION = importlib.metadata.version("plugrl")

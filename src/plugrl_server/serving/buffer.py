@@ -1,0 +1,98 @@
+"""Gathers transitions into the batches of updates."""
+
+import numpy as np
+
+from plugrl_protocol.errors import Refusal
+from plugrl_protocol.spaces import Announcement
+from plugrl_server.algorithm.base import Transitions
+
+Source = tuple[int, int]
+"""A process and one of its groups."""
+_ANYONE = (0, 0)
+
+
+class Buffer:
+    """Fills each update first come, first served. What does not fit opens the next one."""
+
+    def __init__(self) -> None:
+        self._parts: dict[Source, list[Transitions]] = {_ANYONE: []}
+        self._counts: dict[Source, int] = {_ANYONE: 0}
+        self._quotas: dict[Source, int] = {}
+        self._size = 0
+        self.is_full = False
+
+    def admit(self, announcement: Announcement | None) -> None:
+        """Raise a refusal if the client may not contribute."""
+
+    def expect(self, size: int) -> None:
+        """Set the size of the next update."""
+        self._size = size
+        self._quotas = self._share()
+        self._review()
+
+    def wants(self, source: Source) -> bool:
+        """Whether `source` should act under the present weights, or wait for the next."""
+        return not self.is_full
+
+    def add(self, source: Source, transitions: Transitions) -> None:
+        source = self._account(source)
+        self._parts[source].append(transitions)
+        self._counts[source] += len(transitions)
+        if self._counts[source] >= self._quotas.get(source, 0):
+            self._review()
+
+    def take(self) -> Transitions:
+        taken = []
+        for source, quota in self._quotas.items():
+            parts, surplus = self._parts[source], self._counts[source] - quota
+            kept: list[Transitions] = []
+            self._parts[source], self._counts[source] = kept, surplus
+            while surplus:
+                last = parts.pop()
+                cut = max(len(last) - surplus, 0)
+                kept.insert(0, last[cut:])
+                parts += [last[:cut]] if cut else []
+                surplus -= len(last) - cut
+            taken += parts
+        return Transitions.combine(taken)
+
+    def _review(self) -> None:
+        quotas = self._quotas
+        self.is_full = bool(quotas) and all(self._counts[s] >= quota for s, quota in quotas.items())
+
+    def _share(self) -> dict[Source, int]:
+        return {_ANYONE: self._size}
+
+    def _account(self, source: Source) -> Source:
+        return _ANYONE
+
+
+class RosterBuffer(Buffer):
+    """Gives each group of a known set of workers a fixed share, so that timing changes nothing."""
+
+    def __init__(self, processes: int) -> None:
+        super().__init__()
+        self._processes = processes
+        self._groups: dict[int, tuple[int, ...]] = {}
+
+    def admit(self, announcement: Announcement | None) -> None:
+        if announcement is None or announcement.total_processes != self._processes:
+            raise Refusal("This server belongs to a `plugrl train`, and takes only its workers")
+        self._groups[announcement.process_id] = announcement.group_sizes
+        for group in range(len(announcement.group_sizes)):
+            self._parts.setdefault((announcement.process_id, group), [])
+            self._counts.setdefault((announcement.process_id, group), 0)
+        self.expect(self._size)
+
+    def wants(self, source: Source) -> bool:
+        return self._counts[source] < self._quotas.get(source, 0)
+
+    def _share(self) -> dict[Source, int]:
+        if len(self._groups) < self._processes:
+            return {}
+        sizes = {(p, g): n for p in sorted(self._groups) for g, n in enumerate(self._groups[p])}
+        edges = np.cumsum([0, *sizes.values()]) * self._size // sum(sizes.values())
+        return dict(zip(sizes, np.diff(edges).tolist(), strict=True))
+
+    def _account(self, source: Source) -> Source:
+        return source

@@ -1,0 +1,131 @@
+"""One connection's envs: turns their ragged exchange into finished transitions."""
+
+import numpy as np
+
+from plugrl_protocol.conversation import Conversation
+from plugrl_protocol.errors import ProtocolError, Refusal
+from plugrl_protocol.messages import Assignment, Endings, Feedback, Infer
+from plugrl_protocol.rows import MAX_ENVS, Rows, grown
+from plugrl_protocol.seeds import KEY_STRIDE, noise_keys
+from plugrl_server.algorithm.base import Transitions
+from plugrl_server.policy.base import Actor, Arrays
+from plugrl_server.serving.episodes import Episodes, OwnSums
+
+
+class Session:
+    """Keeps, for each slot, the observation that it stands at and what the policy noted there."""
+
+    def __init__(
+        self, number: int, first: Infer, actor: Actor, episodes: Episodes, collects: bool
+    ) -> None:
+        self.actor, self.conversation = actor, Conversation()
+        self.process_id = first.announcement.process_id if first.announcement else 0
+        self._first_slot, self._episodes, self._collects = number * MAX_ENVS, episodes, collects
+        self._observations: Arrays = {}
+        self._notes: Arrays = {}
+        self._keys = np.zeros(0, np.uint32)
+        self._tickets = np.zeros(0, np.int64)
+        """One more than the ticket of the slot's episode, or 0 if it has none."""
+        # A client that sends episode details also reports how each episode went.
+        self._own_sums = OwnSums() if first.seeds is None else None
+
+    def infer(self, infer: Infer) -> None:
+        started = self.conversation.infer(infer)
+        if (slots := self.conversation.slots) > len(self._keys):
+            self._keys, self._tickets = grown(self._keys, slots), grown(self._tickets, slots)
+        if infer.observation is None:
+            return
+        assert started is not None
+        fresh, positions = infer.fresh()
+        self._store(self._observations, fresh, self.actor.inputs.select(infer.observation))
+        if infer.seeds is not None and infer.step_ids is not None:
+            self._keys[fresh] = noise_keys(infer.seeds[positions], infer.step_ids[positions])
+        elif len(started):
+            self._keys[started] = self._episodes.draw_seeds(len(started))
+        if self._own_sums is not None:
+            self._own_sums.start(slots, infer, started)
+        if self._episodes.limit is not None:
+            self._count(started)
+
+    def _count(self, started: np.ndarray) -> None:
+        if not self._episodes.assigns:
+            tickets = self._episodes.take_tickets(len(started))
+            self._tickets[started[: len(tickets)]] = tickets + 1
+        elif not self._tickets[started].all():
+            raise Refusal(
+                "This server assigns the episodes; start the client without a count of them"
+            )
+
+    def assign(self, idle: Rows) -> Assignment | None:
+        free = idle.ids[self._tickets[idle.at] == 0]
+        if not self._episodes.assigns or not len(ids := self._episodes.take_tickets(len(free))):
+            return None
+        self._tickets[free[: len(ids)]] = ids + 1
+        return Assignment(free[: len(ids)], ids, self._episodes.seeds_of(ids))
+
+    def inputs(self, rows: Rows) -> tuple[Arrays, np.ndarray]:
+        """What the policy needs to act for `rows`."""
+        at = rows.at
+        return {name: table[at] for name, table in self._observations.items()}, self._keys[at]
+
+    def acted(self, group: int, rows: Rows, notes: Arrays) -> None:
+        self.conversation.action(group, rows)
+        if notes:
+            self._store(self._notes, rows.at, notes)
+        self._keys[rows.at] += KEY_STRIDE
+
+    def feedback(self, feedback: Feedback) -> tuple[int, Transitions | None]:
+        """Returns the env steps that ran, and the transitions if an algorithm takes them."""
+        self.conversation.feedback(feedback)
+        rows, horizon = feedback.rows, self.actor.horizon
+        if not rows.count:
+            return 0, None
+        seen = self.actor.inputs.select(feedback.observation)
+        rewards = feedback.rewards.astype(np.float32)
+        if np.count_nonzero(np.isfinite(rewards)) != rows.count:
+            raise Refusal("A reward is not finite as float32")
+        steps = horizon if feedback.steps is None else feedback.steps
+        if isinstance(steps, int):
+            fewest, most, env_steps = steps, steps, steps * rows.count
+        else:
+            fewest, most, env_steps = steps.min(), steps.max(), int(steps.sum())
+        if fewest < 1 or most > horizon:
+            raise ProtocolError(f"a chunk must run from 1 to {horizon} steps")
+        transitions = None
+        if self._collects:
+            transitions = Transitions(
+                {name: table.take(rows.ids, 0) for name, table in self._observations.items()},
+                {name: table.take(rows.ids, 0) for name, table in self._notes.items()},
+                rewards,
+                seen,
+                *feedback.flags(),
+                np.full(rows.count, steps, np.int32),
+                rows.ids + self._first_slot,
+            )
+        self._store(self._observations, rows.at, seen)
+        if self._own_sums is not None:
+            self._own_sums.add(feedback, horizon)
+        if feedback.endings is not None:
+            self._end(feedback.endings, rows.ids[feedback.endings.positions])
+        return env_steps, transitions
+
+    def _end(self, endings: Endings, slots: np.ndarray) -> None:
+        if self._own_sums is not None:
+            self._own_sums.fill_in(endings, slots)
+        results: tuple[np.ndarray, ...] = endings.returns, endings.lengths, endings.success
+        if self._episodes.limit is not None:
+            counted = self._tickets[slots] > 0
+            self._tickets[slots] = 0
+            results = tuple(column[counted] for column in results)
+        self._episodes.add(results, knows_failure=self._own_sums is None)
+
+    def close(self) -> None:
+        self._episodes.return_tickets(self._tickets[self._tickets > 0] - 1)
+
+    def _store(self, tables: Arrays, at: slice | np.ndarray, values: Arrays) -> None:
+        slots = self.conversation.slots
+        for name, value in values.items():
+            table = tables.get(name)
+            if table is None or len(table) < slots:
+                table = tables[name] = grown(value[:0] if table is None else table, slots)
+            table[at] = value

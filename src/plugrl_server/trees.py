@@ -1,0 +1,36 @@
+"""Trees of arrays in safetensors files, each array named by its path."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from plugrl_protocol.errors import PlugRLError
+
+
+def _named(tree: Any) -> dict[str, Any]:
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="."): x for path, x in leaves}
+
+
+def to_bytes(tree: Any) -> bytes:
+    # safetensors scrambles an array that is not in C order.
+    return safetensors.numpy.save({k: np.array(x, order="C") for k, x in _named(tree).items()})
+
+
+def load(file: Path, like: Any) -> Any:
+    """Read a tree with the names, shapes and types of `like`."""
+    try:
+        saved = safetensors.numpy.load_file(file)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise PlugRLError(f"{file} is damaged: {error}") from error
+    wanted = _named(like)
+    for name, x in wanted.items():
+        if name not in saved or (saved[name].shape, saved[name].dtype) != (x.shape, x.dtype):
+            raise PlugRLError(f"{file} lacks {name} as {x.dtype} {list(x.shape)}")
+        if not np.isfinite(saved[name]).all():
+            raise PlugRLError(f"{file} is damaged: {name} is not finite")
+    return jax.tree.unflatten(jax.tree.structure(like), [saved[name] for name in wanted])
