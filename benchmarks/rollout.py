@@ -9,7 +9,6 @@ gives the medians.
 import argparse
 import itertools
 import json
-import os
 import re
 import statistics
 import subprocess
@@ -18,12 +17,11 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from commands import BIN, ENVIRONMENT, run
+
 from plugrl_protocol.common.processes import usable_cores
 
-BIN = Path(sys.executable).parent
 CORES = usable_cores()
-# Some machines pin OpenBLAS to an old kernel, which would hold the peers' NumPy back.
-ENVIRONMENT = {name: x for name, x in os.environ.items() if not name.startswith("OPENBLAS_")}
 
 
 @dataclass(frozen=True)
@@ -61,15 +59,6 @@ CASES = {
         *CHEETAH, 256, CORES, 512, {"gymnasium": 3, "envpool": 1.2}, ("sync", "async")
     ),
 }
-
-
-def run(command, folder):
-    done = subprocess.run(
-        list(map(str, command)), cwd=folder, env=ENVIRONMENT, capture_output=True, text=True
-    )
-    if done.returncode:
-        sys.exit(f"{command} failed:\n{done.stderr}")
-    return done.stdout
 
 
 def plugrl(case):

@@ -9,7 +9,7 @@ import os
 import ssl
 import struct
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from websockets.frames import Frame, Opcode, apply_mask
 from websockets.http11 import Request, Response
@@ -20,7 +20,7 @@ _WHOLE_BINARY, _MASKED = 0x82, 0x80
 # At least one TLS record, or decrypted bytes could stay behind where `poll` cannot see them.
 _READ_BYTES = 2**16
 _NOT_NOW = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
-_OPEN = State.OPEN
+_SHORT, _MEDIUM, _LONG = (struct.Struct(layout).pack for layout in ("!BB", "!BBH", "!BBQ"))
 
 
 class Stream(typing.Protocol):
@@ -29,6 +29,11 @@ class Stream(typing.Protocol):
     def send(self, data: bytes | memoryview, /) -> int: ...
     def setblocking(self, flag: bool, /) -> None: ...
     def close(self) -> None: ...
+
+
+def _random_masks() -> Iterator[bytes]:
+    while True:
+        yield from (mask for (mask,) in struct.iter_unpack("4s", os.urandom(4096)))
 
 
 class Channel:
@@ -52,7 +57,7 @@ class Channel:
         self._buffer = memoryview(bytearray(2 * _READ_BYTES))
         self._filled = 0
         self._fragments: list[Frame] = []
-        self._masks = b""
+        self._masks = _random_masks()
         self.sync()
 
     def read(self) -> None:
@@ -131,7 +136,7 @@ class Channel:
     def sync(self) -> None:
         """Send what `protocol` wants sent, and follow its state."""
         self.unsent.extend(data for data in self.protocol.data_to_send() if data)
-        self.is_open = self.protocol.state is _OPEN
+        self.is_open = self.protocol.state is State.OPEN
         self.flush()
 
     def send(self, messages: list[bytes]) -> None:
@@ -139,22 +144,20 @@ class Channel:
         if not self.is_open:
             return
         parts: list[bytes] = []
-        flag, total = _MASKED if self._is_client else 0, 0
+        flag, size = _MASKED if self._is_client else 0, 0
         for message in messages:
-            total += (size := len(message))
-            if size < 126:
-                parts.append(bytes((_WHOLE_BINARY, flag | size)))
+            if (size := len(message)) < 126:
+                header = _SHORT(_WHOLE_BINARY, flag | size)
             elif size < 2**16:
-                parts.append(struct.pack("!BBH", _WHOLE_BINARY, flag | 126, size))
+                header = _MEDIUM(_WHOLE_BINARY, flag | 126, size)
             else:
-                parts.append(struct.pack("!BBQ", _WHOLE_BINARY, flag | 127, size))
+                header = _LONG(_WHOLE_BINARY, flag | 127, size)
             if flag:
-                masks = self._masks or os.urandom(256)
-                mask, self._masks = masks[:4], masks[4:]
-                parts[-1] += mask
-                message = apply_mask(message, mask)
-            parts.append(message)
-        if total < 2**18:
+                mask = next(self._masks)
+                parts += header + mask, apply_mask(message, mask)
+            else:
+                parts += header, message
+        if len(parts[1]) + size < 2**19:
             self.unsent.append(b"".join(parts))
         else:
             self.unsent.extend(parts)

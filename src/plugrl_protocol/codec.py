@@ -1,7 +1,6 @@
 """Version 1's encoding of NumPy values in msgpack."""
 
 import functools
-import math
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -23,10 +22,10 @@ def wire_dtype(typestr: str) -> np.dtype:
 
 def array_from(typestr: str, shape: Sequence[int], data: bytes | memoryview) -> np.ndarray:
     """A read-only view of `data`, so a header can never make us allocate."""
-    dtype = wire_dtype(typestr)
-    if math.prod(shape) * dtype.itemsize != len(data):
+    array = np.ndarray(shape, wire_dtype(typestr), data)
+    if array.nbytes != len(data):
         raise ProtocolError(f"{len(data)} bytes are not a {typestr} array of shape {list(shape)}")
-    return np.ndarray(shape, dtype, data)
+    return array
 
 
 def array_bytes(array: np.ndarray) -> bytes | memoryview:
@@ -47,7 +46,7 @@ def _encode(value: Any) -> dict[bytes, Any]:
 
 def _decode(fields: dict[Any, Any]) -> Any:
     if b"__ndarray__" in fields:
-        return array_from(fields[b"dtype"], [int(n) for n in fields[b"shape"]], fields[b"data"])
+        return array_from(fields[b"dtype"], fields[b"shape"], memoryview(fields[b"data"]))
     if b"__npgeneric__" in fields:
         return wire_dtype(fields[b"dtype"]).type(fields[b"data"])
     return fields

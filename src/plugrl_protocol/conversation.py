@@ -4,7 +4,7 @@ import numpy as np
 
 from plugrl_protocol.errors import ProtocolError
 from plugrl_protocol.messages import Feedback, Infer
-from plugrl_protocol.rows import Rows, grown
+from plugrl_protocol.rows import Rows, all_of, any_of, grown
 
 # A group's turn. After an action for no rows there is nothing to report, so either may follow.
 _INFER, _ACTION, _FEEDBACK, _EITHER = "infer", "action", "feedback", "infer or feedback"
@@ -33,15 +33,15 @@ class Conversation:
                 grown(self.in_episode, end),
                 grown(self._in_chunk, end),
             )
-        if np.count_nonzero(self._in_chunk[at]):
+        if any_of(self._in_chunk[at]):
             raise ProtocolError("infer names an env whose chunk has had no feedback")
-        if infer.observation is not None:
-            fresh = infer.fresh()[0]
+        if infer.fresh is not None:
+            fresh = rows.ids[infer.fresh.positions]
             started = fresh[~self.in_episode[fresh]]
             self.in_episode[fresh] = True
-        if np.count_nonzero(self.in_episode[at]) != rows.count:
+        if not all_of(self.in_episode[at]):
             raise ProtocolError("infer reuses an observation that was never sent, or was final")
-        if infer.idle is not None and np.count_nonzero(self.in_episode[infer.idle.at]):
+        if infer.idle is not None and any_of(self.in_episode[infer.idle.at]):
             raise ProtocolError("infer calls an env idle in the middle of its episode")
         self._in_chunk[at] = True
         self._turns[infer.group] = _ACTION
@@ -55,7 +55,7 @@ class Conversation:
         if turn is not _FEEDBACK and turn is not _EITHER:
             raise ProtocolError(f"got feedback while {turn} was due")
         rows = feedback.rows
-        if rows.end > self.slots or np.count_nonzero(self._in_chunk[rows.at]) != rows.count:
+        if rows.end > self.slots or not all_of(self._in_chunk[rows.at]):
             raise ProtocolError("feedback names an env that has no chunk")
         self._in_chunk[rows.at] = False
         if feedback.endings is not None:

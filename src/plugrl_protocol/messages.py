@@ -28,28 +28,29 @@ API_KEY_VARIABLE = "PLUGRL_API_KEY"
 
 
 @dataclass(slots=True)
+class Fresh:
+    """The rows of an infer that come with an observation."""
+
+    positions: np.ndarray
+    observation: Observation
+    step_ids: np.ndarray
+    """Chunks that each row has finished in its episode."""
+    seeds: np.ndarray | None
+    """Each row's episode seed."""
+
+
+@dataclass(slots=True)
 class Infer:
     """Asks for a chunk of actions for each of `rows`."""
 
     rows: Rows
-    observation: Observation | None = None
-    """Of the rows that are not reused. If all are, this and the next three fields may be None."""
-    reuse: np.ndarray | None = None
-    """Which rows stand where their last feedback left them. None beside an observation: no row."""
+    fresh: Fresh | None = None
+    """The other rows stand where their last feedback left them."""
     step_ids: np.ndarray | None = None
-    seeds: np.ndarray | None = None
-    """Each row's episode seed."""
     group: int = 0
     idle: Rows | None = None
     """Slots that wait for the server to assign an episode."""
     announcement: Announcement | None = None
-
-    def fresh(self) -> tuple[np.ndarray, np.ndarray | slice]:
-        """The slots that `observation` is of, and their positions among the rows."""
-        if self.reuse is None:
-            return self.rows.ids, slice(None)
-        positions = (~self.reuse).nonzero()[0]
-        return self.rows.ids[positions], positions
 
 
 @dataclass(slots=True)

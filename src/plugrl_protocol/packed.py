@@ -12,17 +12,17 @@ import numpy as np
 from plugrl_protocol import checks
 from plugrl_protocol.codec import array_bytes, array_from
 from plugrl_protocol.errors import ProtocolError
-from plugrl_protocol.messages import Action, Endings, Feedback, Infer
+from plugrl_protocol.messages import Action, Endings, Feedback, Fresh, Infer
 from plugrl_protocol.observation import Observation
-from plugrl_protocol.rows import Rows
+from plugrl_protocol.rows import Rows, all_of
 
 _Array = tuple[str, tuple[int, ...], memoryview]
 _Rows = tuple[int, int] | bytes
 _Observation = tuple[dict[str, _Array], dict[str, _Array], str | list[str] | None]
 _Feedback = tuple[_Rows, _Observation, bytes, int | bytes, bytes | None]
-_Fresh = tuple[_Observation, bytes | None, bytes, bytes]
+_Fresh = tuple[_Observation, bytes]
 
-_INT, _FLOAT, _BOOL = np.dtype("<i8"), np.dtype("<f8"), np.dtype(bool)
+_INT, _FLOAT = np.dtype("<i8"), np.dtype("<f8")
 
 
 class _Step(msgspec.Struct, tag_field="message_type", tag="step", gc=False):
@@ -51,11 +51,9 @@ def encode_step(feedback: Feedback, infer: Infer) -> bytes:
         steps.tobytes() if isinstance(steps, np.ndarray) else steps,
         ends and np.array(ends.columns(), _FLOAT).tobytes(),
     )
-    if infer.observation is not None:
-        assert infer.step_ids is not None and infer.seeds is not None
-        reuse = None if infer.reuse is None else infer.reuse.tobytes()
-        observation = _pack_observation(infer.observation)
-        fresh = observation, reuse, infer.step_ids.tobytes(), infer.seeds.tobytes()
+    if new := infer.fresh:
+        columns = np.array((new.positions, new.step_ids, new.seeds), _INT)
+        fresh = _pack_observation(new.observation), columns.tobytes()
     return _encode(_Step((infer.group, sent, _pack_rows(infer.rows), fresh)))
 
 
@@ -76,14 +74,9 @@ def decode_step(frame: bytes) -> tuple[Feedback, Infer]:
         )
         if asked != slots:
             rows = _unpack_rows(asked)
-        if fresh is None:
-            return feedback, Infer(rows, None, None, None, None, group)
-        seen, mask, step_ids, seeds = fresh
-        count = rows.count
-        reuse = None if mask is None else _column(mask, _BOOL, count).view(np.uint8) > 0
-        sent = count if reuse is None else count - int(np.count_nonzero(reuse))
-        columns = _column(step_ids, _INT, count), _column(seeds, _INT, count)
-        return feedback, Infer(rows, _unpack_observation(seen, sent), reuse, *columns, group)
+        return feedback, Infer(
+            rows, _unpack_fresh(fresh, rows.count) if fresh else None, None, group
+        )
     except (ValueError, TypeError, RecursionError, msgspec.DecodeError) as error:
         raise ProtocolError(f"a packed step does not decode: {error}") from error
 
@@ -118,31 +111,45 @@ def _unpack_rows(rows: _Rows) -> Rows:
     return Rows.span(*rows) if isinstance(rows, tuple) else Rows.checked(np.frombuffer(rows, _INT))
 
 
+# Plain loops: before Python 3.12, a comprehension costs as much as one array does.
 def _pack_observation(observation: Observation) -> Any:
-    images, states, text = observation.images, observation.states, observation.text
-    return (
-        {key: _pack_array(array) for key, array in images.items()} if images else images,
-        {key: _pack_array(array) for key, array in states.items()},
-        text if text is None or type(text) is str else np.asarray(text, str).tolist(),
-    )
+    images, states, text = {}, {}, observation.text
+    for key, array in observation.images.items():
+        images[key] = _pack_array(array)
+    for key, array in observation.states.items():
+        states[key] = _pack_array(array)
+    if text is not None and type(text) is not str:
+        text = np.asarray(text, str).tolist()
+    return images, states, text
 
 
-def _unpack_observation(packed: _Observation, count: int) -> Observation:
+def _unpack_observation(packed: Any, count: int) -> Observation:
     images, states, text = packed
-    return checks.observation(
-        {key: array_from(*array) for key, array in images.items()} if images else images,
-        {key: array_from(*array) for key, array in states.items()},
-        text,
-        count,
-    )
+    for key, array in images.items():
+        images[key] = array_from(*array)
+    for key, array in states.items():
+        states[key] = array_from(*array)
+    return checks.observation(images, states, text, count)
+
+
+def _unpack_fresh(packed: _Fresh, count: int) -> Fresh:
+    places, step_ids, seeds = np.frombuffer(packed[1], _INT).reshape(3, -1)
+    observation = _unpack_observation(packed[0], len(places))
+    return Fresh(_positions(places, count), observation, step_ids, seeds)
 
 
 def _unpack_endings(data: bytes, count: int) -> Endings:
-    places, terminated, truncated, *results = np.frombuffer(data, _FLOAT).reshape(6, -1)
-    in_order = np.count_nonzero(places[1:] - places[:-1] >= 1) == len(places) - 1
-    if not (in_order and places[0] >= 0 and places[-1] < count):
-        raise ProtocolError("ended rows must be positions in the feedback, in rising order")
-    return Endings(places.astype(np.int64), terminated != 0, truncated != 0, *results)
+    table = np.frombuffer(data, _FLOAT).reshape(6, -1)
+    terminated, truncated = table[1:3] != 0
+    return Endings(_positions(table[0], count), terminated, truncated, table[3], table[4], table[5])
+
+
+def _positions(places: np.ndarray, count: int) -> np.ndarray:
+    positions = places.astype(np.int64)
+    in_order = len(places) and all_of(positions[1:] > positions[:-1])
+    if not (in_order and positions[0] >= 0 and positions[-1] < count):
+        raise ProtocolError("positions must lie among the message's rows, in rising order")
+    return positions
 
 
 def _column(data: bytes, dtype: np.dtype, count: int) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 from plugrl_protocol import checks
 from plugrl_protocol.codec import pack, unpack
 from plugrl_protocol.errors import ProtocolError
-from plugrl_protocol.messages import EPISODES, Action, Assignment, Endings, Feedback, Infer
+from plugrl_protocol.messages import EPISODES, Action, Assignment, Endings, Feedback, Fresh, Infer
 from plugrl_protocol.observation import Observation
 from plugrl_protocol.rows import NO_ROWS, Rows
 from plugrl_protocol.spaces import Announcement
@@ -29,15 +29,18 @@ def decode_metadata(frame: bytes) -> Map:
 def encode_step(feedback: Feedback | None, infer: Infer, features: Collection[str]) -> list[bytes]:
     """A feedback, if there is one, and the next infer."""
     frames = [] if feedback is None else [encode_feedback(feedback, features)]
-    count, observation, reuse = infer.rows.count, infer.observation, infer.reuse
-    if observation is None:
-        observation = feedback.observation.take(NO_ROWS.ids) if feedback else Observation({}, {})
-        reuse = np.ones(count, bool) if count else None
-    sent = count if reuse is None else count - int(np.count_nonzero(reuse))
-    message = _envelope("infer", infer) | {"data": _observation_map(observation, sent)}
+    count, fresh, reuse = infer.rows.count, infer.fresh, None
+    if fresh is None:
+        none = NO_ROWS.ids
+        keys = feedback.observation.take(none) if feedback else Observation({}, {})
+        fresh = Fresh(none, keys, none, none)
+    if (sent := len(fresh.positions)) < count:
+        reuse = np.ones(count, bool)
+        reuse[fresh.positions] = False
+    message = _envelope("infer", infer) | {"data": _observation_map(fresh.observation, sent)}
     extensions = {
         "reuse": reuse,
-        "episode_seeds": infer.seeds if EPISODES in features else None,
+        "episode_seeds": fresh.seeds if EPISODES in features else None,
         "idle": infer.idle and infer.idle.ids,
         "announce": infer.announcement and msgspec.to_builtins(infer.announcement),
     }
@@ -82,23 +85,16 @@ def decode_request(frame: bytes) -> Infer | Feedback:
 
 def _infer(message: Map, rows: Rows, step_ids: np.ndarray, group: int) -> Infer:
     reuse = _optional(message, "reuse", bool, rows.count)
-    sent = rows.count if reuse is None else rows.count - int(np.count_nonzero(reuse))
-    observation = _observation(message["data"], sent)
+    sent = np.arange(rows.count) if reuse is None else (~reuse).nonzero()[0]
+    seeds = _optional(message, "episode_seeds", np.int64, len(sent))
+    fresh = Fresh(sent, _observation(message["data"], len(sent)), step_ids[sent], seeds)
     try:
         announcement = msgspec.convert(message.get("announce"), Announcement | None)
     except msgspec.ValidationError as error:
         raise ProtocolError(f"announce is malformed: {error}") from error
-    seeds = _optional(message, "episode_seeds", np.int64, rows.count)
     idle = _rows(message["idle"], "idle") if "idle" in message else None
     return Infer(
-        rows,
-        observation if sent or announcement else None,
-        reuse,
-        step_ids,
-        seeds,
-        group,
-        idle,
-        announcement,
+        rows, fresh if len(sent) or announcement else None, step_ids, group, idle, announcement
     )
 
 

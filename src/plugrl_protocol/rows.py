@@ -38,7 +38,7 @@ class Rows:
         if not len(ids):
             return NO_ROWS
         first, count = int(ids[0]), len(ids)
-        if int(ids[-1]) - first == count - 1 and (count < 3 or (np.diff(ids) == 1).all()):
+        if int(ids[-1]) - first == count - 1 and (count < 3 or all_of(ids[1:] > ids[:-1])):
             return Rows.span(first, first + count)
         return Rows(ids)
 
@@ -49,12 +49,21 @@ class Rows:
         if rows.at is rows.ids:
             ordered = np.sort(ids)
             Rows.span(int(ordered[0]), rows.end)
-            if np.count_nonzero(ordered[1:] == ordered[:-1]):
+            if any_of(ordered[1:] == ordered[:-1]):
                 raise ProtocolError("an env index appears twice in one message")
         return rows
 
 
 NO_ROWS = Rows.span(0, 0)
+
+
+def any_of(mask: np.ndarray) -> bool:
+    """`mask.any()` for a bool array, in a twentieth of the time when it is small."""
+    return 1 in mask.tobytes()
+
+
+def all_of(mask: np.ndarray) -> bool:
+    return 0 not in mask.tobytes()
 
 
 def grown(table: np.ndarray, slots: int) -> np.ndarray:

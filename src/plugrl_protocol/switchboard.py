@@ -10,7 +10,7 @@ from websockets.protocol import Side
 
 from plugrl_protocol.channel import Channel
 
-_SPIN_S = 300e-6
+_SPIN_S = 500e-6
 _TICK_S = 0.1
 _HANDSHAKE_S, _CLOSE_S = 10.0, 2.0
 _BOTH_WAYS = select.POLLIN | select.POLLOUT
@@ -65,7 +65,7 @@ class Switchboard:
         """The channels on which anything arrived or changed, or none after `timeout` seconds."""
         with self._lock:
             self._attended = True
-            self._serve(self._poller.poll(0) or ([] if self._news else self._idle(timeout)))
+            self._serve(self._poller.poll(0) if self._news else self._idle(timeout))
             news, self._news = self._news, {}
             return news
 
@@ -92,7 +92,7 @@ class Switchboard:
                 os.sched_yield()
         events = events or poll(timeout * 1000)
         waited = clock() - began
-        self._usual_wait += ((waited if waited < 1e-3 else 1e-3) - self._usual_wait) / 8
+        self._usual_wait += (min(waited, 3 * _SPIN_S) - self._usual_wait) / 8
         return events
 
     def _serve(self, events: list[tuple[int, int]]) -> None:

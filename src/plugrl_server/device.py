@@ -25,8 +25,11 @@ def require_jax(config: NetworkConfig) -> None:
 def start_jax(config: NetworkConfig, repeatable: bool) -> str:
     """Returns the device's name."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    if repeatable:
-        os.environ["XLA_FLAGS"] = f"--xla_gpu_deterministic_ops=true {os.getenv('XLA_FLAGS', '')}"
+    flags = [
+        "--xla_cpu_prefer_vector_width=512",
+        *["--xla_gpu_deterministic_ops=true"] * repeatable,
+    ]
+    os.environ["XLA_FLAGS"] = " ".join([*flags, os.getenv("XLA_FLAGS", "")])
     threads = config.cpu_threads or os.getenv("PJRT_NPROC") or max(1, usable_cores() // 2)
     os.environ["PJRT_NPROC"] = str(threads)
 

@@ -163,12 +163,12 @@ class Run:
 
     def admit(self, number: int, infer: Infer) -> Session:
         """Take a new client on, given its first infer, or raise a refusal."""
-        announced, seen = infer.announcement, infer.observation
-        if seen is None:
+        announced = infer.announcement
+        if infer.fresh is None:
             raise ProtocolError("the first infer has no observation")
         env = EnvDescription(
             announced.env if announced else "the client's env",
-            Inputs.of(seen),
+            Inputs.of(infer.fresh.observation),
             announced.action_space if announced else None,
         )
         actor = self._policy.actor_for(env)

@@ -111,7 +111,7 @@ class BaseEnv(VectorEnv):
         """Read the arguments of `reset`: the rows to restart, and a seed for each."""
         self.seed_rngs(seed)
         options = options or {}
-        rows = reset_indices(options, self.num_envs)
+        rows = reset_indices(options, self.all_rows)
         if options.get("episode_seeds") is None:
             return rows, self.np_random.integers(2**32, size=len(rows))
         seeds = np.asarray(options["episode_seeds"]).astype(np.int64)
@@ -120,7 +120,6 @@ class BaseEnv(VectorEnv):
         return rows, seeds
 
 
-def reset_indices(options: dict[str, Any] | None, num_envs: int) -> IndexArray:
-    rows = np.arange(num_envs)
+def reset_indices(options: dict[str, Any] | None, all_rows: IndexArray) -> IndexArray:
     chosen = (options or {}).get("reset_indices")
-    return rows if chosen is None else rows[np.asarray(chosen, np.int64)]
+    return all_rows if chosen is None else all_rows[np.asarray(chosen, np.int64)]

@@ -44,7 +44,7 @@ class ProbeEnv(BaseEnv):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
-        rows = reset_indices(options, self.num_envs)
+        rows = reset_indices(options, self.all_rows)
         self._time[rows] = self._action[rows] = 0
         return self._observe(self.all_rows), {}
 

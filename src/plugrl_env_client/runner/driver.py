@@ -9,7 +9,7 @@ from plugrl_env_client.envs.base_env import BaseEnv, Observation, StepResult
 from plugrl_env_client.runner.slots import Slots
 from plugrl_protocol import checks
 from plugrl_protocol.errors import PlugRLError, ProtocolError
-from plugrl_protocol.rows import Rows
+from plugrl_protocol.rows import Rows, any_of
 from plugrl_protocol.spaces import ActionSpace
 
 
@@ -57,7 +57,7 @@ class Driver:
                 rows.ids, actions
             )
         else:
-            if np.count_nonzero(self._ended):
+            if any_of(self._ended):
                 self.reset(self._ended.nonzero()[0])  # Idle rows: they must be stepped too.
             observation, rewards, terminated, truncated, info = self._env.step(actions)
         rewards = np.array(rewards, np.float64)

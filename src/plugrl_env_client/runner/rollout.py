@@ -14,10 +14,21 @@ from plugrl_env_client.runner.plan import Plan
 from plugrl_env_client.runner.reports import Reporter
 from plugrl_env_client.runner.slots import Slots
 from plugrl_protocol.errors import PlugRLError, ProtocolError
-from plugrl_protocol.messages import ANNOUNCE, GROUPS, REUSE, Action, Assignment, Feedback, Infer
+from plugrl_protocol.messages import (
+    ANNOUNCE,
+    GROUPS,
+    REUSE,
+    Action,
+    Assignment,
+    Feedback,
+    Fresh,
+    Infer,
+)
 from plugrl_protocol.observation import Observation
-from plugrl_protocol.rows import NO_ROWS, Rows
+from plugrl_protocol.rows import NO_ROWS, Rows, all_of
 from plugrl_protocol.spaces import Announcement
+
+_ONE = np.array(1)  # Quicker to add than a Python int, which shows with few envs.
 
 
 class Rollout:
@@ -61,7 +72,8 @@ class Rollout:
             feedback, infer = self._advance(action)
             stepped_at = clock()
             self._send(feedback, infer)
-            timing.infer_wait_s += received_at - sent_at
+            # The clock starts with the first action, before which the server may be compiling.
+            timing.infer_wait_s += received_at - sent_at if progress.first_action_at else 0
             timing.env_step_s += stepped_at - received_at
             timing.feedback_s += (sent_at := clock()) - stepped_at
             progress.first_action_at = progress.first_action_at or received_at
@@ -78,13 +90,15 @@ class Rollout:
             if group == 0 and ANNOUNCE in self._link.features:
                 place = process_id, self._options.num_procs
                 infer.announcement = Announcement(driver.name, driver.action_space, sizes, *place)
-                if infer.observation is None:  # With no rows, it still shows keys and shapes.
-                    first = members[:1]
-                    infer.observation = driver.with_images(batch.take(first), first).take(first[:0])
+                if infer.fresh is None:  # With no rows, it still shows keys and shapes.
+                    first, none = members[:1], NO_ROWS.ids
+                    sample = driver.with_images(batch.take(first), first)
+                    infer.fresh = Fresh(none, sample.take(none), none, none)
             self._send(None, infer)
 
     def _send(self, feedback: Feedback | None, infer: Infer | None) -> None:
         self._link.send(feedback, infer)
+        self._slots.settle()
         timing = self._reporter.progress.timing
         timing.feedback_calls += feedback is not None
         if infer is not None:
@@ -124,7 +138,7 @@ class Rollout:
             chunk = chunk[:, np.argsort(action.rows.ids)]
         actions = chunk[: self._options.runner.replan_steps].astype(driver.action_dtype)
         if chunk.dtype.kind == "f":
-            if np.count_nonzero(np.isfinite(actions)) != actions.size:
+            if not all_of(np.isfinite(actions)):
                 raise PlugRLError("The server sent an action that is not finite")
             if space.discrete and (actions != chunk[: len(actions)]).any():
                 raise PlugRLError(f"The server sent fractions, but {driver.name} takes {space}")
@@ -143,10 +157,14 @@ class Rollout:
         """Count the finished chunks, refill the slots that they freed, and ask for what is next."""
         slots, rows, ends = self._slots, feedback.rows, feedback.endings
         feedback.group, feedback.step_ids = group, slots.chunks[rows.at].copy()
-        slots.chunks[rows.at] = step_ids = feedback.step_ids + 1
+        slots.chunks[rows.at] = step_ids = feedback.step_ids + _ONE
         if ends is None and self._plan is not None:
-            observation = None if self._reuses else feedback.observation
-            return Infer(rows, observation, None, step_ids, slots.seeds[rows.at], group)
+            if self._reuses:
+                return Infer(rows, None, step_ids, group)
+            fresh = Fresh(
+                np.arange(rows.count), feedback.observation, step_ids, slots.seeds[rows.at]
+            )
+            return Infer(rows, fresh, step_ids, group)
         # Resetting may overwrite the final observations.
         feedback.observation = feedback.observation.take(Rows.span(0, rows.count).ids)
         batch = self._restart(NO_ROWS.ids if ends is None else rows.ids[ends.positions], assignment)
@@ -178,16 +196,17 @@ class Rollout:
     ) -> Infer | None:
         """Ask for those of the `ready` slots that have an episode, unless the group is done."""
         slots, idle = self._slots, None
-        rows = Rows.of(ready[slots.playing[ready]])
+        rows = Rows.of(ready[slots.playing.take(ready)])
         if self._plan is None:
             members = self._members[group]
             idle = Rows.of(members[~slots.playing[members]])
         elif not rows.count:
             return None
         step_ids = slots.chunks[rows.at]
-        reuse = step_ids > 0 if reuses else None
-        infer = Infer(rows, None, reuse, step_ids, slots.seeds[rows.at], group, idle)
-        if len(fresh := infer.fresh()[0]):
+        infer = Infer(rows, None, step_ids, group, idle)
+        if len(sent := (step_ids == 0).nonzero()[0] if reuses else np.arange(rows.count)):
             assert batch is not None
-            infer.observation = self._driver.with_images(batch.take(fresh), fresh)
+            ids = rows.ids[sent]
+            observation = self._driver.with_images(batch.take(ids), ids)
+            infer.fresh = Fresh(sent, observation, step_ids[sent], slots.seeds[ids])
         return infer

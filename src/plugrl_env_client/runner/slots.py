@@ -7,7 +7,7 @@ import numpy as np
 from plugrl_env_client.runner import info as infos
 from plugrl_env_client.runner.reports import Reporter
 from plugrl_protocol.messages import Endings
-from plugrl_protocol.rows import Rows
+from plugrl_protocol.rows import Rows, any_of
 
 
 class Slots:
@@ -21,8 +21,10 @@ class Slots:
         self._success = np.full(count, np.nan)
         self._threshold, self._reporter = success_threshold, reporter
         self._timing = reporter.progress.timing
+        self._unsettled: list[tuple[slice | np.ndarray, np.ndarray]] = []
 
     def start(self, slots: np.ndarray, episode_ids: np.ndarray, seeds: np.ndarray) -> None:
+        self.settle()
         self.playing[slots] = True
         self.episode_ids[slots], self.seeds[slots] = episode_ids, seeds
         self.chunks[slots] = self.lengths[slots] = self._returns[slots] = 0
@@ -40,15 +42,15 @@ class Slots:
         """Count one env step of `rows`, and report the episodes that it ended."""
         at = rows.at
         self._timing.env_steps += rows.count
-        self._returns[at] += rewards
-        self.lengths[at] += 1
+        self._unsettled.append((at, rewards))
         info_count = len(self.playing) if whole_batch_info else rows.count
         if "success" in info and (given := infos.column(info, "success", info_count)) is not None:
             self._judge(rows, given[at] if whole_batch_info else given)
         elif self._threshold is not None:
             self._judge(rows, rewards >= self._threshold)
-        if not (np.count_nonzero(terminated) or np.count_nonzero(truncated)):
+        if not (any_of(terminated) or any_of(truncated)):
             return None
+        self.settle()
         positions = (terminated | truncated).nonzero()[0]
         slots = rows.ids[positions]
         self.playing[slots] = False
@@ -57,6 +59,13 @@ class Slots:
         last_info = infos.scalars(info, info_count, slots if whole_batch_info else positions)
         self._reporter.add(self.episode_ids[slots], slots, endings, last_info)
         return endings
+
+    def settle(self) -> None:
+        """Add up the steps recorded since last time, best done while the server is acting."""
+        for at, rewards in self._unsettled:
+            self._returns[at] += rewards
+            self.lengths[at] += 1
+        self._unsettled.clear()
 
     def _judge(self, rows: Rows, success: np.ndarray) -> None:
         """An episode is a success if any of its steps is. NaN stands for unknown."""

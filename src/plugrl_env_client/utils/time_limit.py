@@ -26,7 +26,7 @@ class TimeLimit(VectorWrapper):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
-        self._elapsed[reset_indices(options, self.num_envs)] = 0
+        self._elapsed[reset_indices(options, np.arange(self.num_envs))] = 0
         return self.env.reset(seed=seed, options=options)
 
     def step(self, actions: Action) -> StepResult:

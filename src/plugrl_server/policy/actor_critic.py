@@ -60,12 +60,12 @@ class ActorCritic:
     def act(
         self, weights: Weights, inputs: Tensors, keys: jax.Array, deterministic: bool
     ) -> tuple[jax.Array, Tensors]:
-        """The env's actions `[horizon, n, *shape]`, and what an update needs to know of them."""
+        """The env's actions `[n, horizon, *shape]`, and what an update needs to know of them."""
         params, distribution = weights.params, self._distribution
         out = self._actor(params, self._encode(params, self.normalize(weights.moments, inputs)))
         action = distribution.mode(out) if deterministic else distribution.sample(params, out, keys)
         notes = {"action": action, "log_prob": distribution.log_prob(params, out, action)}
-        return distribution.to_env(action).swapaxes(0, 1), notes
+        return distribution.to_env(action), notes
 
     def assess(
         self, params: Tensors, normalized: Tensors, action: jax.Array

@@ -8,6 +8,7 @@ import numpy as np
 
 from plugrl_protocol.errors import Refusal
 from plugrl_protocol.observation import Observation
+from plugrl_protocol.rows import all_of
 from plugrl_protocol.spaces import ActionSpace
 
 Arrays = dict[str, np.ndarray]
@@ -50,7 +51,7 @@ class Inputs:
         if parts:
             state = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
             selected[STATE] = state = state.astype(_FLOAT32)
-            if np.count_nonzero(np.isfinite(state)) != state.size:
+            if not all_of(np.isfinite(state)):
                 raise Refusal(f"A state ({', '.join(self.states)}) is not finite as float32")
         return selected
 

@@ -8,6 +8,9 @@ from plugrl_server.policy.actor_critic import ActorCritic, Weights
 from plugrl_server.policy.base import Arrays
 from plugrl_server.policy.networks import Tensors
 
+_TILE_ROWS = 512
+"""A CPU takes a large batch in parts whose activations stay in its cache."""
+
 
 class Model:
     def __init__(
@@ -17,12 +20,24 @@ class Model:
         self.weights = weights
         layout = jax.tree.structure(self._for_acting(weights))
 
+        on_cpu = jax.default_backend() == "cpu"
+
         # A flat tuple is the cheapest tree to dispatch on, which shows in small batches.
         def act(leaves: tuple[jax.Array, ...], inputs: Tensors, keys: jax.Array) -> object:
-            chunk, notes = policy.act(
-                jax.tree.unflatten(layout, leaves), inputs, keys, deterministic
-            )
-            return chunk, notes if takes_notes else None
+            def tile(rows: tuple[Tensors, jax.Array]) -> tuple[jax.Array, Tensors | None]:
+                chunk, notes = policy.act(jax.tree.unflatten(layout, leaves), *rows, deterministic)
+                return chunk, notes if takes_notes else None
+
+            if on_cpu and len(keys) > _TILE_ROWS:
+                tiles = jax.tree.map(
+                    lambda x: x.reshape(-1, _TILE_ROWS, *x.shape[1:]), (inputs, keys)
+                )
+                chunk, notes = jax.tree.map(
+                    lambda x: x.reshape(-1, *x.shape[2:]), jax.lax.map(tile, tiles)
+                )
+            else:
+                chunk, notes = tile((inputs, keys))
+            return chunk.swapaxes(0, 1), notes
 
         self._act = jax.jit(act)
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from plugrl_protocol.common.tally import Tally
-from plugrl_protocol.messages import Endings, Feedback, Infer
+from plugrl_protocol.messages import Endings, Feedback
 from plugrl_protocol.rows import grown
 from plugrl_protocol.seeds import EpisodeSeeds
 
@@ -68,12 +68,11 @@ class OwnSums:
     def __init__(self) -> None:
         self._sums = np.zeros((0, 2))
 
-    def start(self, slots: int, infer: Infer, started: np.ndarray) -> None:
+    def start(self, slots: int, started: np.ndarray, midway: np.ndarray) -> None:
+        """After a reconnect, an episode may be joined `midway`, and then has no known sums."""
         self._sums = grown(self._sums, slots)
-        self._sums[started] = 0
-        if infer.step_ids is not None:
-            # After a reconnect, an episode may be joined part of the way through.
-            self._sums[np.intersect1d(started, infer.rows.ids[infer.step_ids > 0])] = np.nan
+        if len(started):
+            self._sums[started] = np.where(np.isin(started, midway), np.nan, 0)[:, None]
 
     def add(self, feedback: Feedback, horizon: int) -> None:
         at, steps = feedback.rows.at, feedback.steps

@@ -5,11 +5,13 @@ import numpy as np
 from plugrl_protocol.conversation import Conversation
 from plugrl_protocol.errors import ProtocolError, Refusal
 from plugrl_protocol.messages import Assignment, Endings, Feedback, Infer
-from plugrl_protocol.rows import MAX_ENVS, Rows, grown
+from plugrl_protocol.rows import MAX_ENVS, Rows, all_of, grown
 from plugrl_protocol.seeds import KEY_STRIDE, noise_keys
 from plugrl_server.algorithm.base import Transitions
 from plugrl_server.policy.base import Actor, Arrays
 from plugrl_server.serving.episodes import Episodes, OwnSums
+
+_FLOAT32 = np.dtype(np.float32)
 
 
 class Session:
@@ -27,23 +29,23 @@ class Session:
         self._tickets = np.zeros(0, np.int64)
         """One more than the ticket of the slot's episode, or 0 if it has none."""
         # A client that sends episode details also reports how each episode went.
-        self._own_sums = OwnSums() if first.seeds is None else None
+        self._own_sums = None if first.fresh and first.fresh.seeds is not None else OwnSums()
 
     def infer(self, infer: Infer) -> None:
         started = self.conversation.infer(infer)
         if (slots := self.conversation.slots) > len(self._keys):
             self._keys, self._tickets = grown(self._keys, slots), grown(self._tickets, slots)
-        if infer.observation is None:
+        if (fresh := infer.fresh) is None:
             return
         assert started is not None
-        fresh, positions = infer.fresh()
-        self._store(self._observations, fresh, self.actor.inputs.select(infer.observation))
-        if infer.seeds is not None and infer.step_ids is not None:
-            self._keys[fresh] = noise_keys(infer.seeds[positions], infer.step_ids[positions])
+        sent = infer.rows.ids[fresh.positions]
+        self._store(self._observations, sent, self.actor.inputs.select(fresh.observation))
+        if fresh.seeds is not None:
+            self._keys[sent] = noise_keys(fresh.seeds, fresh.step_ids)
         elif len(started):
             self._keys[started] = self._episodes.draw_seeds(len(started))
         if self._own_sums is not None:
-            self._own_sums.start(slots, infer, started)
+            self._own_sums.start(slots, started, midway=sent[fresh.step_ids > 0])
         if self._episodes.limit is not None:
             self._count(started)
 
@@ -81,8 +83,8 @@ class Session:
         if not rows.count:
             return 0, None
         seen = self.actor.inputs.select(feedback.observation)
-        rewards = feedback.rewards.astype(np.float32)
-        if np.count_nonzero(np.isfinite(rewards)) != rows.count:
+        rewards = feedback.rewards.astype(_FLOAT32)
+        if not all_of(np.isfinite(rewards)):
             raise Refusal("A reward is not finite as float32")
         steps = horizon if feedback.steps is None else feedback.steps
         if isinstance(steps, int):
