@@ -136,11 +136,16 @@ class Rollout:
             if not np.array_equal(np.sort(action.rows.ids), rows.ids):
                 raise ProtocolError("the server sent actions for other envs than were asked for")
             chunk = chunk[:, np.argsort(action.rows.ids)]
-        actions = chunk[: self._options.runner.replan_steps].astype(driver.action_dtype)
+        chunk = chunk[: self._options.runner.replan_steps]
+        if chunk.dtype.kind != "f" or chunk.dtype == driver.action_dtype:
+            actions = chunk.astype(driver.action_dtype)
+        else:
+            with np.errstate(all="ignore"):
+                actions = chunk.astype(driver.action_dtype)
         if chunk.dtype.kind == "f":
             if not all_of(np.isfinite(actions)):
                 raise PlugRLError("The server sent an action that is not finite")
-            if space.discrete and (actions != chunk[: len(actions)]).any():
+            if space.discrete and (actions != chunk).any():
                 raise PlugRLError(f"The server sent fractions, but {driver.name} takes {space}")
         return actions
 

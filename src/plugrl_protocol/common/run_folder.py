@@ -175,8 +175,9 @@ def recover_rows(path: Path) -> Iterator[dict[str, Any]]:
     with path.open("r+b") as file:
         for number, line in enumerate(file, 1):
             try:
-                row = msgspec.json.decode(line, type=dict[str, Any]) if line.strip() else None
-            except msgspec.DecodeError as error:
+                text = line.decode("utf-8-sig").strip()
+                row = msgspec.json.decode(text, type=dict[str, Any]) if text else None
+            except (msgspec.DecodeError, UnicodeError) as error:
                 if line.endswith(b"\n"):
                     raise PlugRLError(f"{path} is damaged at line {number}: {error}") from error
                 file.truncate(file.tell() - len(line))

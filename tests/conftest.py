@@ -1,0 +1,21 @@
+import contextlib
+
+import pytest
+from hypothesis import settings
+from support import Shell
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def shell(tmp_path):
+    with contextlib.closing(Shell(tmp_path)) as shell:
+        yield shell
+
+
+@pytest.fixture(scope="session")
+def dummy_port(tmp_path_factory):
+    """One dummy server for all the tests that only need some actions."""
+    with contextlib.closing(Shell(tmp_path_factory.mktemp("dummy"))) as shell:
+        yield shell.server().port

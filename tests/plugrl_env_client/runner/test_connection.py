@@ -1,0 +1,146 @@
+"""How a client finds, keeps and loses a server."""
+
+import socket
+import ssl
+import subprocess
+
+import numpy as np
+import pytest
+from support import relay, stock_server, until
+
+from plugrl_env_client.runner.dial import locate
+from plugrl_protocol.codec import pack, unpack
+
+SMALL = "dummy-v1 --env.img-width 8 --env.img-height 8 --num-envs 3 --runner.seed 0"
+
+
+@pytest.mark.parametrize(
+    ("host", "expected"),
+    [
+        ("gpu-box", ("gpu-box", 8000, False)),
+        ("0.0.0.0", ("127.0.0.1", 8000, False)),
+        ("::1", ("::1", 8000, False)),
+        ("[::1]", ("::1", 8000, False)),
+        ("ws://gpu-box:9/path", ("gpu-box", 9, False)),
+        ("ws://gpu-box", ("gpu-box", 8000, False)),
+        ("wss://gpu-box", ("gpu-box", 443, True)),
+    ],
+)
+def test_forms_of_the_host(host, expected):
+    uri = locate(host, 8000)
+    assert (uri.host, uri.port, uri.secure) == expected
+
+
+def test_a_refusing_a_silent_and_a_foreign_server_get_their_own_errors(shell):
+    def error(port):
+        return shell.client(port, "probe-v1 --connect-timeout 1").error()
+
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        assert "No server at 127.0.0.1" in error(held.getsockname()[1])
+        held.listen()
+        assert "said nothing" in error(held.getsockname()[1])
+    with stock_server(None, process_request=lambda c, r: c.respond(404, "no")) as port:
+        assert "is not a PlugRL server" in error(port)
+    with stock_server(lambda socket: (socket.send(pack({})), socket.recv())) as port:
+        assert "does not speak PlugRL's protocol" in error(port)
+    assert not list(shell.path("").iterdir())
+
+
+def test_a_client_waits_for_its_server_and_for_the_next(shell):
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        port = held.getsockname()[1]
+        flags = "probe-v1 --num-episodes 8 --reconnect-on-server-stop --exp-name a"
+        client = shell.client(port, flags)
+        client.expect("Waiting for a server.*plugrl-run-server")
+    shell.server("dummy-policy eval --algo.num-episodes 3", port).wait()
+    shell.server("dummy-policy dummy --policy.action-horizon 1", port)
+    client.wait()
+    assert shell.episodes("a", "episode", "length") == [(i, 3) for i in range(8)]
+
+
+def test_broken_episodes_are_run_again_from_their_seeds(shell, dummy_port):
+    shell.client(dummy_port, f"{SMALL} --num-episodes 9 --exp-name whole").wait()
+    with relay(dummy_port, cut_after=(5, 30)) as port:
+        shell.client(port, f"{SMALL} --num-episodes 9 --exp-name cut").wait()
+    keys = "episode", "return", "length"
+    assert shell.episodes("cut", *keys) == shell.episodes("whole", *keys)
+    summary = shell.json("cut/summary.json")
+    assert summary["reconnects"] == 2 and summary["errors"] >= 3
+
+
+def test_reconnecting_has_a_limit(shell, dummy_port):
+    with relay(dummy_port, cut_after=[0] * 99) as port:
+        client = shell.client(port, "probe-v1").wait(1)
+    assert "error: Gave up after 5 connections" in client.err
+
+
+def test_an_evaluation_does_not_mix_two_policies(shell):
+    first = shell.server()
+    client = shell.client(first.port, "probe-v1 --num-episodes 1000000000 --exp-name a")
+    until(lambda: shell.has_rows("a/episodes.jsonl"))
+    first.stop()
+    shell.server("dummy-policy dummy --policy.action-horizon 2", first.port)
+    assert "another policy" in client.wait(1).err
+
+
+def test_a_long_env_step_still_answers_pings(shell, dummy_port):
+    with relay(dummy_port, ping_interval=0.2, ping_timeout=1.5) as port:
+        flags = "--env.step-seconds 2.5 --env.max-episode-steps 2 --runner.replan-steps 1"
+        shell.client(port, f"whole-v1 {flags} --exp-name a").wait()
+    assert shell.json("a/summary.json")["reconnects"] == 0
+
+
+def test_wss_checks_the_certificate_and_carries_large_messages(shell, dummy_port):
+    key, cert = shell.folder / "key.pem", shell.folder / "cert.pem"
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test"
+    request += " -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(
+        [*request.split(), "-keyout", key, "-out", cert], check=True, capture_output=True
+    )
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(cert, key)
+    with relay(dummy_port, ssl=context) as port:
+        flags = (
+            f"dummy-v1 --num-envs 64 --env.max-episode-steps 6 --server-host wss://127.0.0.1:{port}"
+        )
+        assert "certificate" in shell.client(1, flags).error()
+        shell.client(1, f"{flags} --exp-name a", SSL_CERT_FILE=str(cert)).wait()
+    assert len(shell.episodes("a")) == 64
+
+
+@pytest.mark.parametrize(
+    ("reply", "problem"),
+    [
+        ("Traceback: boom", "The server says: Traceback: boom"),
+        (np.zeros((4, 1, 7)), "does not fit probe-v1"),
+        (np.full((4, 1, 3), 1e300), "not finite"),
+    ],
+)
+def test_a_plain_servers_bad_answer_is_fatal(shell, reply, problem):
+    def handler(socket):
+        socket.send(pack({"message_type": "metadata", "data": {}}))
+        socket.recv()
+        action = {"message_type": "action", "data": {"action": reply}}
+        socket.send(reply if isinstance(reply, str) else pack(action))
+        socket.recv()
+
+    with stock_server(handler) as port:
+        assert problem in shell.client(port, "probe-v1").error()
+
+
+def test_actions_are_routed_by_env_id(shell):
+    applied = []
+
+    def handler(socket):
+        socket.send(pack({"message_type": "metadata", "data": {}}))
+        ids = unpack(socket.recv())["env_indices"][[2, 0, 1]]
+        data = {"env_ids": ids, "action": np.broadcast_to(ids[:, None], (1, 3, 3)) * 10.0}
+        socket.send(pack({"message_type": "action", "data": data}))
+        applied.extend(unpack(socket.recv())["data"]["obs"]["states"]["a"][:, 0])
+        socket.close(1001, "plugrl-server-stop")
+
+    with stock_server(handler) as port:
+        shell.client(port, "probe-v1 --num-envs 3").wait()
+    assert applied == [0, 10, 20]

@@ -1,0 +1,47 @@
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("args", "problem"),
+    [
+        ("", "Name the policy"),
+        ("gausian-policy ppo", "Did you mean gaussian-policy?"),
+        ("gaussian-policy ppoo", "Unknown algorithm 'ppoo'"),
+        ("gaussian-policy big ppo", "Unknown gaussian-policy variant 'big'"),
+        ("pi0-policy default ppo default", "not offered"),
+        ("dummy-policy ppo", "ppo cannot train dummy-policy"),
+        ("gaussian-policy ppo --policy.deterministic", "leave out --policy.deterministic"),
+        ("gaussian-policy ppo --algo.gamma 2", "--algo.gamma must be from 0 to 1"),
+        ("gaussian-policy eval --algo.policy-checkpoint-path nowhere", "nowhere is not a folder"),
+        ("gaussian-policy eval --algo.policy-checkpoint-path .", "has no checkpoint"),
+        ("dummy-policy dummy --host 0.0.0.0", "PLUGRL_API_KEY"),
+    ],
+)
+def test_a_mistake_gets_one_line(shell, args, problem):
+    assert problem in shell.server(args).error()
+
+
+def test_a_port_in_use(shell, dummy_port):
+    assert "port is in use" in shell.server(port=dummy_port).error()
+    assert not shell.path("").exists()
+
+
+def test_asking_for_a_gpu_where_there_is_none(shell):
+    server = shell.server("gaussian-policy ppo --policy.device cuda", JAX_PLATFORMS="cpu")
+    assert "cannot use a GPU" in server.error()
+
+
+def test_a_policy_that_does_not_fit_is_refused_and_the_server_stays(shell):
+    line = "gaussian-policy default ppo default --policy.obs-dim 4 --policy.action-dim 3"
+    port = shell.server(line).port
+    assert "one of 2 discrete actions" in shell.client(port, "classic-v1").error()
+    assert "--policy.action-dim 3" in shell.client(port, "probe-v1 --env.action-dim 2").error()
+    assert "--policy.obs-dim 4" in shell.client(port, "dummy-v1 --env.action-dim 3").error()
+    shell.client(port, "probe-v1 --num-episodes 2").wait()
+    assert "it takes state 'a' of 3" in shell.client(port, "dummy-v1 --env.action-dim 3").error()
+
+
+def test_the_other_kind_of_policy_is_named(shell):
+    server = shell.server("gaussian-policy eval")
+    assert "with categorical-policy" in shell.client(server.port, "luck-v1").error()
+    assert "freshly initialised" in server.err
