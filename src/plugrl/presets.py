@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from plugrl_server.algorithm.configs import PPOConfig
-from plugrl_server.policy.configs import GaussianConfig, NetworkConfig
+from plugrl_server.policy.configs import NetworkConfig
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ _CLASSIC = Preset(
 _MUJOCO = Preset(
     num_envs=32,
     num_procs=2,
-    policy=GaussianConfig(image_keys=(), init_log_std=-0.5),
+    policy=NetworkConfig(image_keys=(), init_log_std=-0.5),
     ppo=PPOConfig(global_steps=2_998_272, buffer_size=8192, batch_size=256, learning_rate=6e-4),
 )
 

@@ -30,7 +30,7 @@ class Switchboard:
         self._writing: set[Channel] = set()
         self._deadlines: dict[Channel, float] = {}
         self._news: dict[Channel, None] = {}
-        self._usual_wait = 0.0
+        self._usual_wait = self._crowded_until = 0.0
         self._attended = False
         self._lock = threading.Lock()
         self._closed = threading.Event()
@@ -87,9 +87,15 @@ class Switchboard:
         # only while waits have been short, and give way to anything else that wants the core.
         poll, clock = self._poller.poll, time.perf_counter
         began, events = clock(), []
-        if self._usual_wait < _SPIN_S * 2 / 3:
-            while not (events := poll(0)) and clock() - began < _SPIN_S:
+        if self._usual_wait < _SPIN_S * 2 / 3 and began > self._crowded_until:
+            now = began
+            while not (events := poll(0)) and now - began < _SPIN_S:
                 os.sched_yield()
+                before, now = now, clock()
+                if now - before > 2 * _SPIN_S:
+                    # Something else took the core for a whole turn. A sleeper would get it back
+                    # sooner, so keep such losses to a twentieth of the time.
+                    self._crowded_until = now + 20 * (now - before)
         events = events or poll(timeout * 1000)
         waited = clock() - began
         self._usual_wait += (min(waited, 3 * _SPIN_S) - self._usual_wait) / 8

@@ -1,4 +1,4 @@
-"""Proximal policy optimisation (Schulman et al., 2017). An update is one jitted call."""
+"""Proximal policy optimisation (Schulman et al., 2017)."""
 
 import functools
 import logging
@@ -11,36 +11,22 @@ import optax
 
 from plugrl_server.algorithm.base import Transitions
 from plugrl_server.algorithm.configs import PPOConfig
-from plugrl_server.algorithm.returns import NO_ROW, advantages, chain_sum, link_rows
+from plugrl_server.algorithm.returns import advantages, link_rows
+from plugrl_server.algorithm.reward_scale import RewardScale
 from plugrl_server.policy.actor_critic import ActorCritic, Weights
 from plugrl_server.policy.model import Model
 from plugrl_server.policy.moments import Moments
 from plugrl_server.policy.networks import Tensors
 
 _log = logging.getLogger(__name__)
-_MAX_SCALED_REWARD = 10.0
 _LOSSES = ("policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction")
+_APPROX_KL = _LOSSES.index("approx_kl")
 
 
 class State(NamedTuple):
     optimizer: Any
     returns: Moments
     """Of the discounted return, whose deviation scales the rewards."""
-
-
-class Batch(NamedTuple):
-    observation: Any
-    next_observation: Any
-    action: Any
-    log_prob: Any
-    """`[n, horizon]`, under the weights that acted."""
-    steps: Any
-    reward: Any
-    terminated: Any
-    before: Any
-    after: Any
-    return_so_far: Any
-    """The discounted return that a row's episode brings from the last batch."""
 
 
 class Samples(NamedTuple):
@@ -57,56 +43,54 @@ class PPO:
         self._config, self._model, self._seed = config, model, seed
         optimizer = jax.jit(_optimizer(config).init)(model.weights.params)
         self.state = State(optimizer, Moments.empty(()))
-        self._update = jax.jit(functools.partial(update, config, model.policy))
-        self._open_slots, self._open_returns = np.array([-1]), np.zeros(1, np.float32)
+        self._scale_rewards = RewardScale(config.gamma)
+        self._estimate = jax.jit(functools.partial(estimate, config, model.policy))
+        self._descend = jax.jit(functools.partial(descend, config, model.policy))
 
     def learn(self, batch: Transitions, step: int) -> dict[str, float]:
-        config, ended = self._config, batch.terminated | batch.truncated
+        config, weights, ended = (
+            self._config,
+            self._model.weights,
+            batch.terminated | batch.truncated,
+        )
         before, after = link_rows(batch.slot, ended)
-        inputs = Batch(
-            batch.observation,
-            batch.next_observation,
-            batch.notes["action"],
-            batch.notes["log_prob"],
-            batch.steps,
-            batch.reward,
-            batch.terminated,
-            before,
-            after,
-            self._returns_so_far(batch.slot),
+        reward: Any = batch.reward
+        optimizer, returns = self.state
+        if config.normalize_rewards:
+            returns, reward = self._scale_rewards(returns, reward, batch.slot, ended, before)
+        observations = batch.observation, batch.next_observation
+        samples, moments, explained_variance = self._estimate(
+            weights, *observations, batch.notes, batch.steps, reward, batch.terminated, after
         )
+
         rate = config.learning_rate * (1 - step / config.total_steps if config.anneal_lr else 1)
-        weights, state, returns, metrics, is_finite = self._update(
-            self._model.weights, self.state, inputs, self._minibatches(len(batch), step), rate
-        )
-        if not is_finite:
-            _log.warning(
-                "The update at step %d was not finite, so the weights stay as they were", step
-            )
+        params, epochs, rng = weights.params, 0, np.random.default_rng([self._seed, step])
+        while epochs < config.update_epochs:
+            terms, epochs = [], epochs + 1
+            for minibatches in self._shuffle(len(batch), rng):
+                params, optimizer, new = self._descend(
+                    params, optimizer, samples, minibatches, rate
+                )
+                terms.append(new)
+            if config.target_kl and np.mean(terms, axis=0)[_APPROX_KL] > config.target_kl:
+                break
+
+        # Only now do the observation statistics move from those that the policy acted under.
+        weights, state = Weights(params, moments), State(optimizer, returns)
+        if not _is_finite((weights, state)):
+            _log.warning("The update at step %d was not finite, so the weights stay", step)
             return {}
         self._model.weights, self.state = weights, state
-        if len(going := np.flatnonzero((after == NO_ROW) & ~ended)):
-            going = going[np.argsort(batch.slot[going])]
-            self._open_slots, self._open_returns = batch.slot[going], np.asarray(returns)[going]
-        else:
-            self._open_returns = np.zeros_like(self._open_returns)
-        losses = {f"losses/{name}": float(value) for name, value in jax.device_get(metrics).items()}
-        return losses | {"train/learning_rate": rate}
+        losses = dict(zip(_LOSSES, np.mean(terms, axis=0).tolist(), strict=True))
+        losses |= {"explained_variance": float(explained_variance), "epochs": epochs}
+        return {f"losses/{name}": x for name, x in losses.items()} | {"train/learning_rate": rate}
 
-    def _returns_so_far(self, slot: np.ndarray) -> np.ndarray:
-        """What the first row of each slot inherits from the last batch."""
-        slots, first = np.unique(slot, return_index=True)
-        place = np.searchsorted(self._open_slots, slots).clip(max=len(self._open_slots) - 1)
-        carried = np.zeros(len(slot), np.float32)
-        carried[first] = np.where(self._open_slots[place] == slots, self._open_returns[place], 0)
-        return carried
-
-    def _minibatches(self, count: int, step: int) -> np.ndarray:
-        """Row numbers, `[epochs, gradient steps, rows]`. NumPy shuffles faster than XLA sorts."""
-        rows = np.tile(np.arange(count, dtype=np.int32), (self._config.update_epochs, 1))
-        rows = np.random.default_rng([self._seed, step]).permuted(rows, axis=1)
+    def _shuffle(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """An epoch's row numbers, `[calls, gradient steps, rows]`."""
         parts = max(count // self._config.batch_size, 1)
-        return rows[:, : count - count % parts].reshape(len(rows), parts, -1)
+        rows = rng.permutation(count)[: count - count % parts].astype(np.int32)
+        # On a CPU, XLA differentiates a convolution twenty times more slowly inside a loop.
+        return rows.reshape((parts, 1, -1) if self._model.inputs.images else (1, parts, -1))
 
 
 def _optimizer(config: PPOConfig) -> Any:
@@ -115,34 +99,45 @@ def _optimizer(config: PPOConfig) -> Any:
     return optax.flatten(optax.chain(clip, optax.scale_by_adam(eps=1e-5)))
 
 
-def update(
+@jax.jit
+def _is_finite(tree: Any) -> jax.Array:
+    return jnp.array([jnp.isfinite(x).all() for x in jax.tree.leaves(tree)]).all()
+
+
+def estimate(
     config: PPOConfig,
     policy: ActorCritic,
     weights: Weights,
-    state: State,
-    batch: Batch,
+    observation: Tensors,
+    next_observation: Tensors,
+    notes: Tensors,
+    steps: jax.Array,
+    reward: jax.Array,
+    terminated: jax.Array,
+    after: jax.Array,
+) -> tuple[Samples, Moments, jax.Array]:
+    """What to learn from, the next observation statistics, and the critic's explained variance."""
+    features = policy.normalize(weights.moments, observation)
+    value = policy.values(weights.params, features)
+    next_value = policy.values(weights.params, policy.normalize(weights.moments, next_observation))
+    advantage = advantages(
+        reward, value, next_value, terminated, after, config.gamma, config.gae_lambda
+    )
+    samples = Samples(features, notes["action"], notes["log_prob"], steps, value, advantage)
+    explained_variance = 1 - advantage.var() / (advantage + value).var()
+    return samples, policy.observe(weights.moments, observation), explained_variance
+
+
+def descend(
+    config: PPOConfig,
+    policy: ActorCritic,
+    params: Tensors,
+    optimizer: Any,
+    samples: Samples,
     minibatches: jax.Array,
     learning_rate: jax.Array,
-) -> tuple[Weights, State, jax.Array, dict[str, jax.Array], jax.Array]:
-    """Returns the new weights and state, the discounted returns, metrics, and if all is finite."""
-    returns = chain_sum(
-        batch.reward + config.gamma * batch.return_so_far, batch.before, config.gamma
-    )
-    return_moments, reward = state.returns.including(returns), batch.reward
-    if config.normalize_rewards:
-        reward = jnp.clip(
-            reward / return_moments.deviation(), -_MAX_SCALED_REWARD, _MAX_SCALED_REWARD
-        )
-
-    # The observation statistics stay those that the policy acted under until the update is done.
-    features = policy.normalize(weights.moments, batch.observation)
-    value = policy.values(weights.params, features)
-    next_features = policy.normalize(weights.moments, batch.next_observation)
-    next_value = policy.values(weights.params, next_features)
-    advantage = advantages(
-        reward, value, next_value, batch.terminated, batch.after, config.gamma, config.gae_lambda
-    )
-    samples = Samples(features, batch.action, batch.log_prob, batch.steps, value, advantage)
+) -> tuple[Tensors, Any, jax.Array]:
+    """A gradient step on each row of `minibatches`. Also returns the mean of the loss's terms."""
 
     def gradient_step(carry: tuple[Tensors, Any], rows: jax.Array) -> tuple[Any, jax.Array]:
         params, optimizer = carry
@@ -152,28 +147,11 @@ def update(
         params = jax.tree.map(lambda p, d: p - learning_rate * d, params, direction)
         return (params, optimizer), terms
 
-    def epoch(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        done, learning, _ = carry
-        learning, terms = jax.lax.scan(gradient_step, learning, minibatches[done])
-        return done + 1, learning, terms.mean(0)
-
-    def goes_on(carry: tuple[Any, ...]) -> jax.Array:
-        done, _, terms = carry
-        too_far = terms[_LOSSES.index("approx_kl")] > (config.target_kl or jnp.inf)
-        return (done < len(minibatches)) & ~too_far
-
-    start = 0, (weights.params, state.optimizer), jnp.zeros(len(_LOSSES))
-    epochs, (params, optimizer), terms = jax.lax.while_loop(goes_on, epoch, start)
-
-    metrics = dict(zip(_LOSSES, terms, strict=True))
-    metrics |= {
-        "explained_variance": 1 - advantage.var() / (advantage + value).var(),
-        "epochs": epochs,
-    }
-    weights = Weights(params, policy.observe(weights.moments, batch.observation))
-    state = State(optimizer, return_moments)
-    is_finite = jnp.array([jnp.isfinite(x).all() for x in jax.tree.leaves((weights, state))]).all()
-    return weights, state, returns, metrics, is_finite
+    if len(minibatches) == 1:
+        (params, optimizer), terms = gradient_step((params, optimizer), minibatches[0])
+        return params, optimizer, terms
+    (params, optimizer), terms = jax.lax.scan(gradient_step, (params, optimizer), minibatches)
+    return params, optimizer, terms.mean(0)
 
 
 def loss(

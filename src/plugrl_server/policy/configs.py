@@ -53,6 +53,8 @@ class NetworkConfig(PolicyConfig):
     """The images that the policy sees. By default all."""
     hidden_dims: tuple[int, ...] | None = None
     """Hidden layers of the actor and of the critic: 64 64, or none behind images alone."""
+    init_log_std: float | None = None
+    """A new Gaussian's log deviation, where the action's bounds are -1 and 1. By default 0."""
     deterministic: bool = False
     """Take the most likely action instead of sampling."""
     cpu_threads: int | None = None
@@ -61,6 +63,7 @@ class NetworkConfig(PolicyConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least(1, self, "obs_dim", "cpu_threads", prefix="policy.")
+        require_between(-10, 2, self, "init_log_std", prefix="policy.")
         if min(self.hidden_dims or (1,)) < 1:
             raise PlugRLError(f"--policy.hidden-dims must be at least 1, not {self.hidden_dims}")
 
@@ -70,13 +73,6 @@ class GaussianConfig(NetworkConfig):
     """Continuous actions from states (MLP), images (CNN) or both."""
 
     name: ClassVar[str] = "gaussian-policy"
-
-    init_log_std: float = 0.0
-    """Log deviation at the start, where the action's bounds are -1 and 1."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_between(-10, 2, self, "init_log_std", prefix="policy.")
 
 
 @dataclass

@@ -7,7 +7,7 @@ from plugrl_server import trees
 from plugrl_server.checkpoints import MODEL, Checkpoint
 from plugrl_server.policy.actor_critic import ActorCritic, Weights
 from plugrl_server.policy.base import EnvDescription
-from plugrl_server.policy.configs import GaussianConfig, NetworkConfig
+from plugrl_server.policy.configs import NetworkConfig
 from plugrl_server.policy.model import Model
 from plugrl_server.policy.spec import PolicySpec
 
@@ -19,7 +19,7 @@ class NetworkPolicy:
         self, config: NetworkConfig, seed: int, device: str, trains: bool, saved: Checkpoint | None
     ) -> None:
         self._config, self._seed, self._device, self._trains = config, seed, device, trains
-        self._origin = f"fresh, seed {seed}, {config.hidden_dims}"
+        self._origin = f"fresh, seed {seed}, {config}"
         self.model: Model | None = None
         if saved is not None:
             saved.policy.check_flags(config, saved.path)
@@ -36,8 +36,7 @@ class NetworkPolicy:
         if self.model is None:
             config = self._config
             policy = ActorCritic(spec := PolicySpec.for_env(config, env))
-            log_std = config.init_log_std if isinstance(config, GaussianConfig) else 0.0
-            self._build(policy, policy.init(self._seed, log_std))
+            self._build(policy, policy.init(self._seed, config.init_log_std or 0.0))
             _log.info("Built %s from %s to %s", spec.name, spec.inputs, spec.action_space)
         assert self.model is not None
         self.model.policy.spec.check_env(env)

@@ -29,6 +29,8 @@ class PolicySpec:
             raise env.misfit(name, "it chooses one discrete action at a time")
         if config.name not in (name, NetworkConfig.name):
             raise env.misfit(config.name, f"start the server with {name}")
+        if space.discrete and config.init_log_std is not None:
+            raise env.misfit(name, "only continuous actions have a --policy.init-log-std")
         inputs = Inputs(
             _chosen(env.inputs.states, config.state_keys, "state", env),
             _chosen(env.inputs.images, config.image_keys, "image", env),
