@@ -38,7 +38,14 @@ _MUJOCO = Preset(
 _FAMILIES = {"classic-v1": _CLASSIC, "mujoco-v1": _MUJOCO}
 _TASKS = {
     ("classic-v1", "Acrobot-v1"): _tuned(_CLASSIC, global_steps=1_024_000),
-    ("classic-v1", "Pendulum-v1"): _tuned(_CLASSIC, gamma=0.9),
+    ("classic-v1", "Pendulum-v1"): _tuned(
+        _CLASSIC, global_steps=819_200, gamma=0.97, learning_rate=1e-3, ent_coef=0.01
+    ),
+    # Only wide swings and a long horizon find the goal before the cost of moving stops all motion.
+    ("classic-v1", "MountainCarContinuous-v0"): replace(
+        _tuned(_CLASSIC, global_steps=1_048_576, buffer_size=16_384, gamma=0.999),
+        policy=NetworkConfig(image_keys=(), init_log_std=0.7),
+    ),
 }
 
 
