@@ -13,7 +13,8 @@ from plugrl.pair import run_pair, share_of
 from plugrl_env_client import catalog
 from plugrl_env_client.config import ClientConfig, EnvConfig, PlanOptions, RunnerConfig
 from plugrl_protocol.common.command import HELP, UsageError, parse, specialized
-from plugrl_protocol.common.run_folder import RUNS, OutputOptions, read_json
+from plugrl_protocol.common.json_files import read_json
+from plugrl_protocol.common.run_folder import RUNS, OutputOptions
 from plugrl_protocol.errors import PlugRLError
 from plugrl_server import checkpoints
 from plugrl_server.algorithm.configs import EvalConfig
@@ -68,7 +69,7 @@ def evaluate(args: Sequence[str]) -> None:
     require_jax(policy)
     server = ServerConfig(
         exp_name=config.exp_name,
-        # The server keeps nothing that an evaluation needs in order to go on.
+        # Its files stay until the client has agreed that this is the same evaluation.
         overwrite=config.overwrite or config.resume,
         log_level=config.log_level,
         port=0,
@@ -92,7 +93,8 @@ def _as_trained(run: Path) -> tuple[str, EvalFlags[Any]]:
         family, settings = catalog.find_family(saved["env_id"]), saved["settings"]
         catalog.require_installed(family)
         env: Any = msgspec.convert(settings["env"], family.config_class, dec_hook=lambda t, x: t(x))
-        kept = ("replan_steps", "max_episode_steps", "use_env_lock", "pass_proc_id", "start_method")
+        env.max_episode_steps = settings["runner"]["max_episode_steps"] or env.max_episode_steps
+        kept = ("replan_steps", "use_env_lock", "pass_proc_id", "start_method")
         runner = RunnerConfig(**{name: settings["runner"][name] for name in kept})
         sizes = {
             "num_envs": min(settings["num_envs"], _MOST_ENVS),

@@ -37,6 +37,7 @@ _MUJOCO = Preset(
 
 _FAMILIES = {"classic-v1": _CLASSIC, "mujoco-v1": _MUJOCO}
 _TASKS = {
+    ("mujoco-v1", "Walker2d-v5"): _tuned(_MUJOCO, learning_rate=3e-4),
     ("classic-v1", "Acrobot-v1"): _tuned(_CLASSIC, global_steps=1_024_000),
     ("classic-v1", "Pendulum-v1"): _tuned(
         _CLASSIC, global_steps=819_200, gamma=0.97, learning_rate=1e-3, ent_coef=0.01

@@ -10,6 +10,7 @@ from plugrl.presets import preset_for
 from plugrl_env_client.cli import choose_family
 from plugrl_env_client.config import ClientConfig, EnvConfig, WorkerOptions
 from plugrl_protocol.common.command import HELP, parse, specialized
+from plugrl_protocol.common.console import show
 from plugrl_protocol.common.run_folder import RUNS, OutputOptions
 from plugrl_protocol.errors import PlugRLError
 from plugrl_server.algorithm.configs import ALGORITHMS
@@ -64,6 +65,4 @@ def train(args: Sequence[str]) -> None:
         runner = replace(runner, seed=config.seed or 0)
     server = share_of(ServerConfig, config, port=0)
     run_pair(server, family.uid, share_of(ClientConfig, config, runner=runner))
-    print(
-        f"The run is in {RUNS / name}. Score it with: plugrl eval {shlex.quote(str(RUNS / name))}"
-    )
+    show(f"The run is in {RUNS / name}. Score it with: plugrl eval {shlex.quote(str(RUNS / name))}")

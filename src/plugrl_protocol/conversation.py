@@ -18,7 +18,7 @@ class Conversation:
         """One more than the highest env index so far."""
         self.in_episode = np.zeros(0, bool)
         """Whether the slot has been observed, and its episode has not ended since."""
-        self._in_chunk = np.zeros(0, bool)
+        self._asked, self._in_chunk = np.zeros(0, bool), np.zeros(0, bool)
         self._turns: dict[int, str] = {}
 
     def infer(self, infer: Infer) -> np.ndarray | None:
@@ -29,11 +29,9 @@ class Conversation:
         rows, at, started = infer.rows, infer.rows.at, None
         if (end := rows.end if infer.idle is None else max(rows.end, infer.idle.end)) > self.slots:
             self.slots = end
-            self.in_episode, self._in_chunk = (
-                grown(self.in_episode, end),
-                grown(self._in_chunk, end),
-            )
-        if any_of(self._in_chunk[at]):
+            tables = self.in_episode, self._asked, self._in_chunk
+            self.in_episode, self._asked, self._in_chunk = (grown(x, end) for x in tables)
+        if any_of(self._asked[at]):
             raise ProtocolError("infer names an env whose chunk has had no feedback")
         if infer.fresh is not None:
             fresh = rows.ids[infer.fresh.positions]
@@ -43,11 +41,12 @@ class Conversation:
             raise ProtocolError("infer reuses an observation that was never sent, or was final")
         if infer.idle is not None and any_of(self.in_episode[infer.idle.at]):
             raise ProtocolError("infer calls an env idle in the middle of its episode")
-        self._in_chunk[at] = True
+        self._asked[at] = True
         self._turns[infer.group] = _ACTION
         return started
 
     def action(self, group: int, rows: Rows) -> None:
+        self._in_chunk[rows.at] = True
         self._turns[group] = _FEEDBACK if rows.count else _EITHER
 
     def feedback(self, feedback: Feedback) -> None:
@@ -57,7 +56,7 @@ class Conversation:
         rows = feedback.rows
         if rows.end > self.slots or not all_of(self._in_chunk[rows.at]):
             raise ProtocolError("feedback names an env that has no chunk")
-        self._in_chunk[rows.at] = False
+        self._asked[rows.at] = self._in_chunk[rows.at] = False
         if feedback.endings is not None:
             self.in_episode[rows.ids[feedback.endings.positions]] = False
         self._turns[feedback.group] = _INFER

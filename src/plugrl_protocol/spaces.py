@@ -7,6 +7,8 @@ import numpy as np
 
 from plugrl_protocol.errors import ProtocolError
 
+_MAX_AXES = 8
+
 
 @dataclass(frozen=True)
 class ActionSpace:
@@ -25,6 +27,8 @@ class ActionSpace:
             len(self.low) == len(self.high) == self.size > 0 and min(self.shape, default=1) > 0
         ):
             raise ProtocolError(f"an action of shape {self.shape} needs bounds for each number")
+        if len(self.shape) > _MAX_AXES:
+            raise ProtocolError(f"an action may have {_MAX_AXES} axes")
         low, high = self.bounds()
         if not (low <= high).all() or (self.discrete and not np.isfinite(high - low).all()):
             raise ProtocolError("the action bounds are in the wrong order, or missing")
@@ -70,4 +74,3 @@ class Announcement:
     group_sizes: tuple[int, ...]
     """Envs in each group."""
     process_id: int = 0
-    total_processes: int = 1

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from plugrl_protocol.common.run_folder import read_json, write_json
+from plugrl_protocol.common.json_files import read_json, write_json
 from plugrl_protocol.errors import PlugRLError, ProtocolError
 from plugrl_server.policy.spec import PolicySpec
 
@@ -40,8 +40,17 @@ class Checkpoint:
         draft.rename(self.path)
 
 
+def steps_in(folder: Path) -> list[Path]:
+    """The step folders, and nothing else that a user may keep there."""
+    return [path for path in folder.glob("*") if path.name.isdecimal() and _is_step(path)]
+
+
+def _is_step(path: Path) -> bool:
+    return (path / ABOUT).exists() or (path / MODEL).exists()
+
+
 def latest(folder: Path) -> Checkpoint | None:
-    steps = [path for path in folder.glob("*") if path.name.isdecimal() and path.is_dir()]
+    steps = steps_in(folder)
     return _read(max(steps, key=lambda path: int(path.name))) if steps else None
 
 
@@ -49,7 +58,7 @@ def find(path: Path) -> Checkpoint:
     """The checkpoint in a step folder, or the latest of a run folder or a folder of steps."""
     if not path.is_dir():
         raise PlugRLError(f"{path} is not a folder; give a run folder or one of its checkpoints")
-    if (path / ABOUT).exists() or (path / MODEL).exists():
+    if _is_step(path):
         return _read(path)
     folders = [path / FOLDER, path]
     if (config := path / "server_config.json").exists():

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,13 @@ import numpy as np
 from plugrl_protocol import messages
 from plugrl_protocol.common.command import Interrupted, Signals
 from plugrl_protocol.common.console import say
-from plugrl_protocol.common.run_folder import RunFolder
+from plugrl_protocol.common.run_folder import RUNS, RunFolder
 from plugrl_protocol.switchboard import Switchboard
+from plugrl_server import checkpoints
+from plugrl_server.archive import checkpoint_folder
 from plugrl_server.config import ServerConfig
 from plugrl_server.metrics import METRICS, TENSORBOARD
-from plugrl_server.run import Run, checkpoint_folder
+from plugrl_server.run import Run
 from plugrl_server.serving.listener import Listener
 from plugrl_server.serving.server import Server
 
@@ -26,8 +29,12 @@ def run_server(
 ) -> None:
     """`roster` is the number of workers that the same command starts, once it has the port."""
     label = f"{config.policy.name}-{config.algo.name}"
-    config.name_run(label)
-    folder = RunFolder(config, "server", label, (METRICS, TENSORBOARD, checkpoint_folder(config)))
+    saved_in = RUNS / config.name_run(label) / checkpoint_folder(config)
+
+    def results(path: Path) -> list[Path]:
+        return [path / METRICS, path / TENSORBOARD, *checkpoints.steps_in(saved_in)]
+
+    folder = RunFolder(config, "server", label, results)
     listener = Listener(config.host, config.port, config.allow_unauthenticated)
     with contextlib.closing(listener), folder.claimed():
         # JAX takes a while to start. Clients can connect meanwhile, and build their envs.

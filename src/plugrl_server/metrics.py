@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from plugrl_protocol.common.console import progress_bar, say
-from plugrl_protocol.common.run_folder import json_encoder, recover_rows, write_whole
+from plugrl_protocol.common.json_files import json_encoder, recover_rows, write_whole
 from plugrl_server.config import ServingOptions
 
 METRICS, TENSORBOARD = "metrics.jsonl", "tensorboard"

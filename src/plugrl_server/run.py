@@ -5,18 +5,17 @@ import importlib.metadata
 import logging
 import secrets
 import time
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from plugrl_protocol import messages
 from plugrl_protocol.common.console import say
 from plugrl_protocol.common.run_folder import RunFolder
-from plugrl_protocol.errors import PlugRLError, ProtocolError
+from plugrl_protocol.errors import ProtocolError
 from plugrl_protocol.messages import Infer
 from plugrl_server import checkpoints
 from plugrl_server.algorithm.base import Learner, Transitions
 from plugrl_server.algorithm.configs import DummyConfig, EvalConfig
-from plugrl_server.checkpoints import Checkpoint
+from plugrl_server.archive import Archive
 from plugrl_server.config import ServerConfig
 from plugrl_server.device import start_jax
 from plugrl_server.metrics import Metrics, Row
@@ -42,13 +41,6 @@ _FEATURES = (
 )
 
 
-def checkpoint_folder(config: ServerConfig[Any, Any]) -> Path:
-    """Relative to the run's folder, unless it is elsewhere."""
-    if config.checkpoint_base_dir is None:
-        return Path(checkpoints.FOLDER)
-    return config.checkpoint_base_dir.resolve() / str(config.exp_name)
-
-
 class Run:
     """`roster` is the number of workers, when the same command has started them."""
 
@@ -56,14 +48,13 @@ class Run:
         self, config: ServerConfig[Any, Any], folder: RunFolder, roster: int | None
     ) -> None:
         self._config, self._algo, self._folder = config, config.algo, folder
-        self._checkpoints = folder.path / checkpoint_folder(config)
         self.is_private = roster is not None
         self.is_repeatable = self.is_private and self._algo.trains
         self.roster_log_level = logging.DEBUG if self.is_private else logging.INFO
         algo = config.algo
         self.act_delay_s = algo.fake_inference_duration_sec if isinstance(algo, DummyConfig) else 0
 
-        self._resumed = self._to_resume()
+        self._archive = Archive(config, folder.path, folder.saved)
         self._seed = config.seed = config.seed or 0
         self._policy = self._start_policy()
         if algo.trains:
@@ -73,14 +64,14 @@ class Run:
         self._learner: Learner | None = None
         self._metrics: Metrics | None = None
         self.step, self._updates, self._env_steps = 0, 0, 0
-        if resumed := self._resumed:
+        if resumed := self._archive.resumed:
             self.step, self._updates, self._env_steps = (
                 resumed.step,
                 resumed.updates,
                 resumed.env_steps,
             )
             self._start_learner()
-        self._saved_step = self._logged_step = self.step
+        self._logged_step = self.step
         self._logged_env_steps, self._logged_at = self._env_steps, time.monotonic()
 
         counting = (algo.num_episodes, algo.assign_episodes) if isinstance(algo, EvalConfig) else ()
@@ -92,35 +83,11 @@ class Run:
         self.is_finished = False
         self._plan_update()
 
-    def _to_resume(self) -> Checkpoint | None:
-        config, saved = self._config, self._folder.saved
-        if saved is None:
-            return None
-        if not self._algo.trains or saved["algorithm"] != self._algo.name:
-            raise PlugRLError(
-                f"Cannot resume {self._folder.path}, a run of {saved['algorithm']}, with "
-                f"{self._algo.name}: only training can be resumed, and with the same algorithm"
-            )
-        if config.seed not in (None, saved["seed"]):
-            raise PlugRLError(f"Cannot resume: --seed was {saved['seed']} and is now {config.seed}")
-        config.seed = saved["seed"]
-        if config.checkpoint_base_dir is None:
-            self._checkpoints = self._folder.path / saved["checkpoints"]
-        found = checkpoints.latest(self._folder.path / saved["checkpoints"])
-        if found is None:
-            _log.warning("%s has no checkpoint yet, so it starts over", self._folder.path)
-        elif found.step >= self._algo.total_steps:
-            raise PlugRLError(
-                f"{self._folder.path} has finished its {found.step:,} steps; "
-                "raise --algo.global-steps to go on"
-            )
-        return found
-
     def _start_policy(self) -> "DummyPolicy | NetworkPolicy":
         config, path = self._config.policy, self._algo.policy_checkpoint_path
         if not isinstance(config, NetworkConfig):
             return DummyPolicy(config)
-        saved = self._resumed or (path and checkpoints.find(path))
+        saved = self._archive.resumed or (path and checkpoints.find(path))
         device = start_jax(config, self.is_repeatable)
         _log.info("The policy runs on %s", device)
 
@@ -129,23 +96,17 @@ class Run:
         return NetworkPolicy(config, self._seed, device, self._algo.trains, saved)
 
     def _start_learner(self) -> None:
-        self._learner = self._algo.learner(getattr(self._policy, "model", None), self._seed)
-        if self._resumed:
-            from plugrl_server import trees
-
-            file = self._resumed.path / checkpoints.LEARNER
-            self._learner.state = trees.load(file, like=self._learner.state)
+        self._learner = self._algo.learner(self._policy.model, self._seed)
+        self._archive.restore(self._learner)
 
     def begin(self) -> None:
         """Start writing to the run's folder."""
-        folder, config = self._folder, self._config
-        is_inside = self._checkpoints.is_relative_to(folder.path)
-        folder.begin(
-            policy=config.policy.name,
+        self._folder.begin(
+            policy=self._config.policy.name,
             algorithm=self._algo.name,
             seed=self._seed,
             run_id=self._id,
-            checkpoints=checkpoints.FOLDER if is_inside else self._checkpoints,
+            checkpoints=self._archive.location,
         )
 
     def metadata(self) -> dict[str, Any]:
@@ -172,6 +133,7 @@ class Run:
             announced.action_space if announced else None,
         )
         actor = self._policy.actor_for(env)
+        actor.inputs.select(infer.fresh.observation)
         self.buffer.admit(announced)
         if self._collects and self._learner is None:
             self._start_learner()
@@ -241,29 +203,20 @@ class Run:
         self._logged_step, self._logged_env_steps, self._logged_at = self.step, self._env_steps, now
 
     def _save(self) -> None:
-        from plugrl_server import trees
-
-        assert self._learner is not None and not isinstance(self._policy, DummyPolicy)
-        model = self._policy.model
-        assert model is not None
-        about = Checkpoint(
-            self._algo.name, model.policy.spec, self.step, self._updates, self._env_steps
-        )
-        arrays = {checkpoints.MODEL: model.weights, checkpoints.LEARNER: self._learner.state}
-        about.save(self._checkpoints, {name: trees.to_bytes(tree) for name, tree in arrays.items()})
-        self._saved_step = self.step
+        if self._algo.trains and self._learner is not None:
+            counters = self.step, self._updates, self._env_steps
+            self._archive.save(self._policy.model, self._learner, *counters)
 
     def close(self) -> None:
         """Save and report what there is, however the run ended."""
-        if self._algo.trains and self.step > self._saved_step:
-            self._save()
+        self._save()
         if self._metrics is not None:
             is_over = self._episodes.finished == self._episodes.limit
             if not self._algo.trains and (self.step > self._logged_step or is_over):
                 self._log_row({})
             self._metrics.close()
         if self._algo.trains and self.step:
-            say(f"Trained for {self.step:,} steps; saved {self._checkpoints / str(self.step)}")
+            say(f"Trained for {self.step:,} steps; saved {self._archive.latest}")
         elif self._metrics is not None and not self.is_private:
             say(f"Served {self._episodes.tally(clear=False)}")
 

@@ -81,10 +81,30 @@ def test_seeds_differ_and_a_run_stops_at_its_exact_step(shell):
     assert "has finished" in shell.start(f"{line} --exp-name a --resume").error()
 
 
+def test_no_failed_or_mistaken_command_costs_files(trained, shell):
+    for name in "ab":
+        shutil.copytree(trained[0].path(trained[2]), shell.path(name))
+    files = [path for path in shell.path("b").rglob("*") if path.is_file() and path.stat().st_size]
+    before = {path: path.read_bytes() for path in files}
+    assert "another policy" in shell.start("plugrl eval runs/a --exp-name b --resume").error()
+    line = "plugrl train luck-v1 --overwrite --exp-name b --algo.train-itrs 1"
+    assert "does not fit" in shell.start(f"{line} --algo.policy-checkpoint-path runs/a").error()
+    assert {path: path.read_bytes() for path in before} == before
+
+    (notes := shell.folder / "project/b/1/notes.txt").parent.mkdir(parents=True)
+    notes.write_text("mine")
+    shell.run(f"{line} --checkpoint-base-dir project")
+    assert notes.read_text() == "mine"
+
+
 def test_ctrl_c_saves_and_resume_goes_on(shell):
     line = "plugrl train classic-v1 --num-procs 2 --exp-name a --algo.global-steps"
     process = shell.start(f"{line} 1000000000 --seed 9")
     until(lambda: shell.has_rows("a/metrics.jsonl"))
+    port = until(
+        lambda: shell.path("a/client_config.json").exists() and shell.json("a/client_config.json")
+    )["settings"]["server_port"]
+    assert "API key" in shell.client(port, "classic-v1").error()
     os.killpg(process.popen.pid, signal.SIGINT)
     assert "Traceback" not in process.wait(130).err and "warning" not in process.err
     until(lambda: not process.has_descendants())
@@ -108,6 +128,10 @@ def test_evaluation_is_the_same_in_any_layout(shell):
     one, many, best = (shell.episodes(name, "episode", "return") for name in layouts)
     assert one == many != best
     assert shell.json("best/summary.json")["action_selection"] == "deterministic"
+    line = "plugrl eval runs/a --total-episodes 22 --resume --exp-name one"
+    assert "another policy" in shell.start(f"{line} --policy.deterministic").error()
+    shell.run(line)
+    assert shell.episodes("one", "episode", "return")[:-2] == one
 
 
 @pytest.mark.parametrize(

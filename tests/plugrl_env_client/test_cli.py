@@ -30,6 +30,7 @@ def base_install(shell):
         ("probe-v1 --resume", "--exp-name"),
         ("probe-v1 --resume --exp-name none", "Nothing to resume"),
         ("probe-v1 --server-host http://x", "--server-host"),
+        ("probe-v1 --server-host a..b", "--server-host"),
     ],
 )
 def test_a_mistake_gets_one_line(shell, args, problem):

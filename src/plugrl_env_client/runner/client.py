@@ -11,21 +11,24 @@ from plugrl_env_client.config import ClientConfig
 from plugrl_env_client.runner.pool import run_workers
 from plugrl_env_client.runner.reports import Report
 from plugrl_env_client.runner.results import EPISODES, SUMMARY, Results, earlier_episodes
-from plugrl_env_client.runner.run import Job
+from plugrl_env_client.runner.run import Job, identity
 from plugrl_protocol.common.command import Signals
 from plugrl_protocol.common.console import say
-from plugrl_protocol.common.run_folder import RunFolder, json_encoder
+from plugrl_protocol.common.json_files import json_encoder
+from plugrl_protocol.common.run_folder import RunFolder
 from plugrl_protocol.common.tally import Tally
 from plugrl_protocol.errors import PlugRLError
 
-RESULTS: tuple[str | Path, ...] = (EPISODES, SUMMARY)
+
+def _results_in(folder: Path) -> list[Path]:
+    return [folder / EPISODES, folder / SUMMARY]
 
 
 def run_client(
     env_id: str, config: ClientConfig[Any], signals: Signals, quiet: bool = False
 ) -> None:
     """With `quiet`, another part of the command shows the progress and the outcome."""
-    with RunFolder(config, "client", env_id, RESULTS).claimed() as folder:
+    with RunFolder(config, "client", env_id, _results_in).claimed() as folder:
         done, earlier = np.zeros(0, np.int64), Tally()
         if folder.saved is not None:
             _continue_from(folder.saved, env_id, config)
@@ -36,28 +39,25 @@ def run_client(
         process_ids = [p for p in range(config.num_procs) if config.episodes_of(p) != 0]
         results: Results | None = None
 
-        def begin() -> Results:
-            folder.begin(**about)
-            return Results(folder.path, earlier, len(process_ids), not quiet)
-
         def take(report: Report) -> None:
             nonlocal results
             # Only once envs step, so that a start that fails costs no earlier results.
-            if results is not None or report.progress.timing.env_steps:
-                results = results or begin()
+            if results is None and report.progress.timing.env_steps:
+                folder.begin(**about, server=identity(report.progress.server))
+                results = Results(folder.path, earlier, done, len(process_ids), not quiet)
+            if results is not None:
                 results.add(report)
 
         try:
-            run_workers(Job(env_id, config, done, quiet), process_ids, signals, take)
-            if results is None and not (folder.path / SUMMARY).exists():
-                results = begin()
+            server = folder.saved["server"] if folder.saved else None
+            run_workers(Job(env_id, config, done, server, quiet), process_ids, signals, take)
         finally:
             if results is not None:
                 gist = results.close(about)
                 if not quiet:
                     say(f"{gist}\nResults are in {folder.path}")
         if results is None and not quiet:
-            say(f"No episode was run, so {folder.path} is as it was")
+            say("No episode was run, so nothing was written")
 
 
 def _continue_from(saved: dict[str, Any], env_id: str, config: ClientConfig[Any]) -> None:

@@ -27,6 +27,7 @@ def locate(host: str, port: int) -> WebSocketURI:
     try:
         url = host if "://" in host else f"ws://{tcp.host_and_port(host.strip('[]'), port)}"
         uri = parse_uri(url)
+        uri.host.encode("idna")
         if urlsplit(url).port is None and not uri.secure:
             uri.port = port
     except (InvalidURI, ValueError):

@@ -10,8 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from plugrl_protocol.common.run_folder import json_encoder
-from plugrl_protocol.common.tally import Tally
+from plugrl_protocol.common.json_files import json_encoder
 from plugrl_protocol.errors import PlugRLError
 from plugrl_protocol.messages import Endings
 
@@ -45,6 +44,7 @@ class Progress:
     running: int = 0
     """Episodes that have started and not finished."""
     planned: int | None = None
+    is_assigned: bool = False
     server: dict[str, Any] = field(default_factory=dict)
 
 
@@ -53,8 +53,8 @@ class Report:
     process_id: int
     lines: bytes
     """New rows of `episodes.jsonl`."""
-    tally: Tally
-    """Of those rows."""
+    results: list[np.ndarray]
+    """The id, return, length and success of each."""
     progress: Progress
 
 
@@ -89,12 +89,12 @@ class Reporter:
     def report(self) -> None:
         self.due_at = time.perf_counter() + _REPORT_EVERY_S
         self._encode()
-        tally = Tally.of(*_columns(self._results)) if self._results else Tally()
+        results = _columns(self._results or [(np.zeros(0),) * 4])
         lines, self._lines, self._results = b"".join(self._lines), [], []
         progress = replace(self.progress, timing=replace(self.progress.timing))
         progress.first_action_at += self._epoch
         progress.last_step_at += self._epoch
-        self._post(Report(self._process_id, lines, tally, progress))
+        self._post(Report(self._process_id, lines, results, progress))
 
     def _encode(self) -> None:
         if not self._batches:
@@ -111,7 +111,7 @@ class Reporter:
         others = [column.tolist() for column in (slots, *info)]
         rows = map(_row_type(self._info_keys), *values, itertools.repeat(self._process_id), *others)
         self._lines.append(json_encoder.encode_lines(rows))
-        self._results.append((returns, lengths, success))
+        self._results.append((ids, returns, lengths, success))
         if len(broken):
             raise PlugRLError(f"The env gave a reward that is not finite in episode {broken[0]}")
 

@@ -2,6 +2,7 @@
 
 import array
 import dataclasses
+import itertools
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from plugrl_env_client.runner.reports import Progress, Report, Timing
 from plugrl_protocol.common.console import progress_bar
-from plugrl_protocol.common.run_folder import recover_rows, write_json
+from plugrl_protocol.common.json_files import recover_rows, write_json
 from plugrl_protocol.common.tally import Tally
 from plugrl_protocol.errors import PlugRLError
 
@@ -32,25 +33,41 @@ def earlier_episodes(folder: Path) -> tuple[np.ndarray, Tally]:
 
 
 class Results:
-    def __init__(self, folder: Path, earlier: Tally, workers: int, show_progress: bool) -> None:
+    def __init__(
+        self, folder: Path, earlier: Tally, done: np.ndarray, workers: int, show_progress: bool
+    ) -> None:
         self._folder, self._worker_count = folder, workers
         self._earlier_steps = int(earlier.total_length)
-        self._tally = earlier
+        self._tally, self._done = earlier, done
+        self._assigned: dict[str, set[int]] = {}
         self._workers: dict[int, Progress] = {}
         self._file = (folder / EPISODES).open("ab")
         self._bar = progress_bar(None, "episodes", show_progress, earlier.episodes)
 
     def add(self, report: Report) -> None:
+        if report.progress.is_assigned:
+            self._drop_repeats(report)
         self._file.write(report.lines)
         self._file.flush()
-        self._tally.add(report.tally)
+        self._tally.add(tally := Tally.of(*report.results[1:]))
         self._workers[report.process_id] = report.progress
         plans = [worker.planned for worker in self._workers.values() if worker.planned is not None]
         if len(plans) == self._worker_count:
             self._bar.total = sum(plans)
         if (mean := self._tally.mean_return) is not None:
             self._bar.set_postfix_str(f"mean return {mean:.5g}", refresh=False)
-        self._bar.update(report.tally.episodes)
+        self._bar.update(tally.episodes)
+
+    def _drop_repeats(self, report: Report) -> None:
+        """A server assigns an episode again if it did not hear the end, or has restarted."""
+        earlier = () if self._assigned else self._done.tolist()
+        held = self._assigned.setdefault(str(report.progress.server.get("run_id")), set(earlier))
+        is_new = np.zeros(len(report.results[0]), bool)
+        for row, episode in enumerate(report.results[0].tolist()):
+            is_new[row] = episode not in held
+            held.add(episode)
+        report.lines = b"".join(itertools.compress(report.lines.splitlines(keepends=True), is_new))
+        report.results = [column[is_new] for column in report.results]
 
     def close(self, about: dict[str, Any]) -> str:
         """Write the summary, and return the gist of it."""

@@ -88,8 +88,9 @@ class Rollout:
             infer = self._request(group, members, batch, reuses=False)
             assert infer is not None
             if group == 0 and ANNOUNCE in self._link.features:
-                place = process_id, self._options.num_procs
-                infer.announcement = Announcement(driver.name, driver.action_space, sizes, *place)
+                infer.announcement = Announcement(
+                    driver.name, driver.action_space, sizes, process_id
+                )
                 if infer.fresh is None:  # With no rows, it still shows keys and shapes.
                     first, none = members[:1], NO_ROWS.ids
                     sample = driver.with_images(batch.take(first), first)
@@ -147,6 +148,14 @@ class Rollout:
                 raise PlugRLError("The server sent an action that is not finite")
             if space.discrete and (actions != chunk).any():
                 raise PlugRLError(f"The server sent fractions, but {driver.name} takes {space}")
+        # A server that was told the space keeps to it.
+        if space.discrete and ANNOUNCE not in self._link.features:
+            low, high = space.bounds()
+            if len(outside := chunk[(chunk < low) | (chunk > high)]):
+                raise PlugRLError(
+                    f"The policy does not fit {driver.name}, which takes {space}: "
+                    f"the server sent {outside[0]}"
+                )
         return actions
 
     def _run(self, rows: Rows, chunk: np.ndarray) -> Feedback:

@@ -37,10 +37,16 @@ class Job:
     config: ClientConfig[Any]
     done: np.ndarray
     """Ids of the episodes that an earlier sitting finished."""
+    server: dict[str, Any] | None = None
+    """The `identity` of that sitting's server."""
     quiet: bool = False
     env_lock: Any = None
     run_over: Any = field(default_factory=ctypes.c_bool)
     """Shared by the workers, so that a late one does not wait for a server that has finished."""
+
+
+def identity(metadata: dict[str, Any]) -> dict[str, Any]:
+    return {"run_id": metadata.get("run_id"), "training": metadata.get("training") is True}
 
 
 def make_env(job: Job, process_id: int) -> gym.vector.VectorEnv:
@@ -81,6 +87,8 @@ class _Worker:
         self._driver, self._slots, self._reporter, self._signals = driver, slots, reporter, signals
         self._progress = reporter.progress
         self._plan: Plan | None = None
+        self._server = job.server
+        self._first = job.config.runner.first_episode + process_id
         self._has_met = self._expects_new_run = False
 
     def run(self) -> None:
@@ -111,21 +119,37 @@ class _Worker:
             time.sleep(0.1)
             self._tick()
         # Said after the pause, in which a signal that was meant for both sides has arrived.
-        _log.warning("Lost the server (%s); reconnecting", error)
-        self._progress.reconnects += 1
+        if self._expects_new_run:
+            self._tell(_log.info, "The server finished its run; waiting for another")
+        else:
+            _log.warning("Lost the server (%s); reconnecting", error)
+            self._progress.reconnects += 1
 
     def _play_one_connection(self) -> None:
         config = self._config
         uri = locate(config.server_host, config.server_port)
         with contextlib.closing(Link(uri, config.connect_timeout, self._wait)) as link:
             self._tell(say, f"Server metadata: {link.metadata}")
-            batch = self._rejoin(link) if self._has_met else self._join(link)
+            goes_on = self._recognize(link)
+            batch = self._rejoin(link, goes_on) if self._has_met else self._join(link)
             self._has_met, self._progress.server = True, link.metadata
             if batch is not None and (self._plan is None or self._slots.playing.any()):
                 rollout = Rollout(
                     link, self._driver, self._slots, self._plan, config, self._reporter
                 )
                 rollout.play(batch, self._process_id, self._tick)
+
+    def _recognize(self, link: Link) -> bool:
+        """Refuse to mix two policies' scores. Returns whether training goes on."""
+        before, self._server = self._server, identity(link.metadata)
+        is_training = before is not None and before["training"] and self._server["training"]
+        if before not in (None, self._server) and not self._expects_new_run:
+            if not is_training:
+                raise PlugRLError(
+                    "The server now has another policy than these episodes began with"
+                )
+            _log.warning("The server now has another run, which starts its learning anew")
+        return is_training
 
     def _join(self, link: Link) -> Observation | None:
         """Settle the plan, which can depend on what the server is doing, and start on it."""
@@ -135,28 +159,27 @@ class _Worker:
         if count is None and link.metadata.get("training") is not True:
             count = config.num_envs
         assert runner.seed is not None
-        first = runner.first_episode + self._process_id
         done = self._job.done[:0] if is_assigned else self._job.done
-        plan = Plan(runner.seed, first, config.num_procs, count, done)
+        plan = Plan(runner.seed, self._first, config.num_procs, count, done)
         ids, seeds = plan.take(config.num_envs)
         self._slots.start(started := np.arange(len(ids)), ids, seeds)
         batch = self._driver.reset(started) if len(ids) else None
         if is_assigned:
             self._slots.playing[:] = False  # That reset only shows the server what envs observe.
-        else:
-            self._plan, self._progress.planned = plan, count
+        self._plan, self._progress.planned = (None, None) if is_assigned else (plan, count)
+        self._progress.is_assigned = is_assigned
         return batch
 
-    def _rejoin(self, link: Link) -> Observation:
-        slots, before = self._slots, self._progress.server
-        was_training = before.get("training") is True
-        if before.get("run_id") != link.metadata.get("run_id") and not self._expects_new_run:
-            if not was_training:
-                raise PlugRLError("The server came back with another policy; not mixing the two")
-            _log.warning("The server came back with another run, which starts its learning anew")
-        broken = slots.playing.nonzero()[0]
-        if was_training and self._plan is not None:
+    def _rejoin(self, link: Link, training_goes_on: bool) -> Observation | None:
+        slots, broken = self._slots, self._slots.playing.nonzero()[0]
+        if training_goes_on and self._plan is not None:
             return self._driver.reset(broken[:0])  # The episodes go on from where they stand.
+        if self._expects_new_run and self._config.episodes_of(self._process_id) is None:
+            # With no count of its own, the plan depends on the new run.
+            stride = self._config.num_procs
+            self._first += len(range(self._first, slots.episode_ids.max() + 1, stride)) * stride
+            slots.playing[:] = False
+            return self._join(link)
         self._progress.errors += int(np.count_nonzero(slots.lengths[broken]))
         if self._plan is None:
             slots.playing[:] = False  # The server assigns them again.

@@ -1,8 +1,8 @@
 """Log lines and progress bars, kept from overwriting each other."""
 
-import contextlib
 import io
 import logging
+import os
 import sys
 import threading
 from typing import Any, TextIO
@@ -23,9 +23,9 @@ say = _always.info
 class Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING:
-            _print(f"{record.levelname.lower()}: {self.format(record)}", sys.stderr)
+            show(f"{record.levelname.lower()}: {self.format(record)}", sys.stderr)
         else:
-            _print(record.getMessage(), sys.stdout)
+            show(record.getMessage(), sys.stdout)
 
 
 def route_logs(level: str, *handlers: logging.Handler) -> None:
@@ -56,11 +56,14 @@ class _Lines(io.StringIO):
 
     def write(self, text: str) -> int:
         if line := text.strip():
-            _print(line, sys.stderr)
+            show(line, sys.stderr)
         return len(text)
 
 
-def _print(line: str, stream: TextIO) -> None:
-    with contextlib.suppress(OSError):  # A closed pipe, as after `| head`, must not end a run.
+def show(line: str, stream: TextIO | None = None) -> None:
+    stream = stream or sys.stdout
+    try:
         tqdm.write(line, stream)
         stream.flush()
+    except BrokenPipeError:  # As after `| head`, which must not end a run.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

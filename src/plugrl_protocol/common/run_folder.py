@@ -10,17 +10,15 @@ import secrets
 import shutil
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-import msgspec
-
 from plugrl_protocol.common.console import Console, route_logs
+from plugrl_protocol.common.json_files import read_json, write_json
 from plugrl_protocol.errors import PlugRLError
 
-FORMAT_VERSION = 1
 RUNS = Path("runs")
 _PACKAGES = ("plugrl", "numpy", "gymnasium", "websockets", "numba", "mujoco", "jax", "optax")
 _log = logging.getLogger(__name__)
@@ -52,14 +50,17 @@ class OutputOptions:
 
 
 class RunFolder:
-    """One side's claim on a run's folder. Nothing in it changes before `begin`."""
+    """One side's claim on a run's folder. Nothing in it changes before `begin`.
+
+    `results` lists what that side must neither mix with nor replace unasked.
+    """
 
     def __init__(
-        self, options: OutputOptions, side: str, label: str, results: Sequence[str | Path]
+        self, options: OutputOptions, side: str, label: str, results: Callable[[Path], list[Path]]
     ) -> None:
         self.path = RUNS / options.name_run(label)
         self._options, self._side = options, side
-        self._results = [self.path / name for name in results]
+        self._results = results
         self._config_file = self.path / f"{side}_config.json"
         self._log_file = self.path / "logs" / f"{side}.log"
         self._early_lines = logging.handlers.MemoryHandler(capacity=1)
@@ -90,14 +91,16 @@ class RunFolder:
                 self._leave_no_trace()
 
     def _check(self) -> None:
-        self.has_results = any(map(_has_content, self._results))
+        found = next(filter(_has_content, self._results(self.path)), None)
+        self.has_results = found is not None
         if self._options.resume:
             if not self._config_file.exists():
                 raise PlugRLError(f"Nothing to resume: {self._config_file} does not exist")
             self.saved = read_json(self._config_file)
         elif self.has_results and not self._options.overwrite:
             raise PlugRLError(
-                f"{self.path} already has results; pass --resume, --overwrite or another --exp-name"
+                f"The run already has results ({found}); "
+                "pass --resume, --overwrite or another --exp-name"
             )
 
     def begin(self, **record: Any) -> None:
@@ -105,15 +108,12 @@ class RunFolder:
         self.begun = True
         if not self._options.resume:
             self._log_stream.truncate(0)
-            for path in self._results:
+            for path in self._results(self.path):
                 shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
         handler = logging.StreamHandler(self._log_stream)
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
         self._early_lines.setTarget(handler)
         self._early_lines.flush()
-        self.write_config(**record)
-
-    def write_config(self, **record: Any) -> None:
         header = {"command": sys.argv, "settings": self._options}
         write_json(self._config_file, header | record | {"versions": _versions()})
 
@@ -135,54 +135,3 @@ def _versions() -> dict[str, str]:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[package] = importlib.metadata.version(package)
     return versions
-
-
-def _as_builtin(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else str(value)
-
-
-json_encoder = msgspec.json.Encoder(enc_hook=_as_builtin)
-"""Writes NaN and infinities as null."""
-
-
-def write_json(path: Path, content: dict[str, Any]) -> None:
-    encoded = json_encoder.encode({"format_version": FORMAT_VERSION} | content)
-    write_whole(path, msgspec.json.format(encoded) + b"\n")
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    draft = path.with_name(f".{path.name}.partial")
-    draft.write_bytes(content)
-    draft.replace(path)
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        content = msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=dict[str, Any])
-    except (msgspec.DecodeError, UnicodeError) as error:
-        raise PlugRLError(f"{path} is damaged: {error}") from error
-    if (version := content.get("format_version")) != FORMAT_VERSION:
-        raise PlugRLError(
-            f"{path} has format version {version}, and this PlugRL reads {FORMAT_VERSION}"
-        )
-    return content
-
-
-def recover_rows(path: Path) -> Iterator[dict[str, Any]]:
-    """Read a JSON Lines file to append to it, cutting off a last line that a kill left partial."""
-    if not path.exists():
-        return
-    with path.open("r+b") as file:
-        for number, line in enumerate(file, 1):
-            try:
-                text = line.decode("utf-8-sig").strip()
-                row = msgspec.json.decode(text, type=dict[str, Any]) if text else None
-            except (msgspec.DecodeError, UnicodeError) as error:
-                if line.endswith(b"\n"):
-                    raise PlugRLError(f"{path} is damaged at line {number}: {error}") from error
-                file.truncate(file.tell() - len(line))
-                return
-            if row is not None:
-                yield row
-            if not line.endswith(b"\n"):
-                file.write(b"\n")

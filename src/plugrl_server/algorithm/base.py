@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-Arrays = dict[str, np.ndarray]
+from plugrl_server.policy.base import Arrays
 
 
 @dataclass(slots=True)

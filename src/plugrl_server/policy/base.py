@@ -45,9 +45,9 @@ class Inputs:
         parts = []
         for key, size in self.states.items():
             state = observation.states.get(key)
-            if state is None or state.size != size * len(state):
+            if state is None or math.prod(state.shape[1:]) != size:
                 raise self._misfit(observation)
-            parts.append(state if state.ndim == 2 else state.reshape(-1, size))
+            parts.append(state if state.ndim == 2 else state.reshape(len(state), size))
         if parts:
             state = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
             selected[STATE] = state = state.astype(_FLOAT32)

@@ -36,6 +36,7 @@ class DummyPolicy:
     """Having no weights, it serves clients with any action spaces side by side."""
 
     config: DummyPolicyConfig
+    model: None = None
 
     def actor_for(self, env: EnvDescription) -> RandomActor:
         config = self.config

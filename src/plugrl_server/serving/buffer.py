@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from plugrl_protocol.errors import Refusal
 from plugrl_protocol.spaces import Announcement
 from plugrl_server.algorithm.base import Transitions
 
@@ -22,7 +21,7 @@ class Buffer:
         self.is_full = False
 
     def admit(self, announcement: Announcement | None) -> None:
-        """Raise a refusal if the client may not contribute."""
+        """Take note of a client that joins."""
 
     def expect(self, size: int) -> None:
         """Set the size of the next update."""
@@ -76,8 +75,7 @@ class RosterBuffer(Buffer):
         self._groups: dict[int, tuple[int, ...]] = {}
 
     def admit(self, announcement: Announcement | None) -> None:
-        if announcement is None or announcement.total_processes != self._processes:
-            raise Refusal("This server belongs to a `plugrl train`, and takes only its workers")
+        assert announcement is not None
         self._groups[announcement.process_id] = announcement.group_sizes
         for group in range(len(announcement.group_sizes)):
             self._parts.setdefault((announcement.process_id, group), [])

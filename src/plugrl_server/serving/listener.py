@@ -1,5 +1,6 @@
 """The listening socket, and who may open a websocket on it."""
 
+import contextlib
 import errno
 import hmac
 import ipaddress
@@ -62,10 +63,22 @@ class Listener:
         headers = request.headers
         if request.path == "/healthz" and "Upgrade" not in headers:
             return protocol.reject(HTTPStatus.OK, "OK\n")
-        # Browsers always send an origin, and any page may try loopback.
-        if "Origin" in headers:
+        if self._key:
+            # A web page cannot set this header, so it never gets past.
+            given = ",".join(headers.get_all("Authorization")).encode(errors="replace")
+            if not hmac.compare_digest(given, f"Api-Key {self._key}".encode()):
+                return protocol.reject(HTTPStatus.UNAUTHORIZED, "A valid API key is needed.\n")
+        elif not all(map(self._is_own, headers.get_all("Origin"))):
             return protocol.reject(HTTPStatus.FORBIDDEN, "Web pages may not connect.\n")
-        given = ",".join(headers.get_all("Authorization")).encode(errors="replace")
-        if self._key and not hmac.compare_digest(given, f"Api-Key {self._key}".encode()):
-            return protocol.reject(HTTPStatus.UNAUTHORIZED, "A valid API key is needed.\n")
         return protocol.accept(request)
+
+    def _is_own(self, origin: str) -> bool:
+        """Some client libraries give the server's own address as their origin. No page has it.
+
+        Only loopback counts: a page's owner could serve from that port elsewhere.
+        """
+        host, _, port = origin.partition("://")[2].rpartition(":")
+        with contextlib.suppress(ValueError):
+            is_local = host == "localhost" or ipaddress.ip_address(host.strip("[]")).is_loopback
+            return is_local and int(port) == self.port
+        return False

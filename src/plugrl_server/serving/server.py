@@ -3,6 +3,7 @@
 import itertools
 import logging
 import time
+import traceback
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from plugrl_protocol import messages, packed, plain
 from plugrl_protocol.channel import Channel
 from plugrl_protocol.common.command import Signals
-from plugrl_protocol.errors import ProtocolError, Refusal
+from plugrl_protocol.errors import PlugRLError, ProtocolError, Refusal
 from plugrl_protocol.messages import Action, Assignment, Feedback, Infer
 from plugrl_protocol.observation import join_arrays
 from plugrl_protocol.rows import Rows
@@ -90,8 +91,11 @@ class Server:
             )
         except Refusal as error:
             self._dismiss(peer, f"was refused: {error}", messages.REFUSED, text=str(error))
-        except MemoryError:
-            self._dismiss(peer, "asked for too much memory", messages.SERVER_ERROR, messages.FAULT)
+        except (PlugRLError, OSError):
+            raise  # The run's own files are at fault, not this client.
+        except Exception:
+            problem = f"could not be served:\n{traceback.format_exc().rstrip()}"
+            self._dismiss(peer, problem, messages.SERVER_ERROR, messages.FAULT)
         if not (channel.is_open or peer.is_gone):
             _log.log(self._run.roster_log_level, "Client %d left", peer.number)
             self._forget(peer)

@@ -60,6 +60,19 @@ def test_a_client_waits_for_its_server_and_for_the_next(shell):
     assert shell.episodes("a", "episode", "length") == [(i, 3) for i in range(8)]
 
 
+def test_a_client_with_no_count_follows_each_new_run(shell):
+    first = shell.server("categorical-policy ppo --algo.buffer-size 64 --algo.train-itrs 1")
+    client = shell.client(
+        first.port, "luck-v1 --num-envs 2 --reconnect-on-server-stop --exp-name a"
+    )
+    first.wait()
+    shell.server(
+        "dummy-policy eval --algo.num-episodes 3 --algo.assign-episodes", first.port
+    ).wait()
+    shell.server("dummy-policy dummy", first.port)
+    assert "warning" not in client.wait().err
+
+
 def test_broken_episodes_are_run_again_from_their_seeds(shell, dummy_port):
     shell.client(dummy_port, f"{SMALL} --num-episodes 9 --exp-name whole").wait()
     with relay(dummy_port, cut_after=(5, 30)) as port:
@@ -116,6 +129,7 @@ def test_wss_checks_the_certificate_and_carries_large_messages(shell, dummy_port
         ("Traceback: boom", "The server says: Traceback: boom"),
         (np.zeros((4, 1, 7)), "does not fit probe-v1"),
         (np.full((4, 1, 3), 1e300), "not finite"),
+        (np.full((4, 1), 5), "does not fit luck-v1"),
     ],
 )
 def test_a_plain_servers_bad_answer_is_fatal(shell, reply, problem):
@@ -127,7 +141,7 @@ def test_a_plain_servers_bad_answer_is_fatal(shell, reply, problem):
         socket.recv()
 
     with stock_server(handler) as port:
-        assert problem in shell.client(port, "probe-v1").error()
+        assert problem in shell.client(port, "luck-v1" if "luck" in problem else "probe-v1").error()
 
 
 def test_actions_are_routed_by_env_id(shell):

@@ -1,6 +1,7 @@
 import pytest
 
-from plugrl_protocol.common.run_folder import OutputOptions, read_json, recover_rows
+from plugrl_protocol.common.json_files import read_json, recover_rows
+from plugrl_protocol.common.run_folder import OutputOptions
 from plugrl_protocol.errors import PlugRLError
 
 

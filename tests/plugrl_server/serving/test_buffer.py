@@ -36,7 +36,7 @@ def test_a_roster_gives_the_same_batches_in_any_order_of_arrival(size, random):
         buffer, sent = RosterBuffer(2), dict.fromkeys(sizes, 0)
         buffer.expect(size)
         for process, groups in (1, (4,)), (0, (3, 2)):
-            buffer.admit(Announcement("", ActionSpace.assumed(1, False), groups, process, 2))
+            buffer.admit(Announcement("", ActionSpace.assumed(1, False), groups, process))
         for _ in range(4):
             while not buffer.is_full:
                 source = choose([source for source in sizes if buffer.wants(source)])

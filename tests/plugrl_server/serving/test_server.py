@@ -91,11 +91,31 @@ def test_who_may_connect(shell):
     server = shell.server("dummy-policy dummy --exp-name s", PLUGRL_API_KEY="hunter2")
     assert "refused the API key" in shell.client(server.port, "probe-v1").error()
     shell.client(server.port, "probe-v1", PLUGRL_API_KEY="hunter2").wait()
-    with pytest.raises(InvalidStatus, match="403"):
-        key = {"Authorization": "Api-Key hunter2"}
-        PlainClient(server.port, origin="http://page.example", additional_headers=key)
     files = [path for path in shell.folder.rglob("*") if path.is_file()]
     assert not any(b"hunter2" in path.read_bytes() for path in files)
+
+
+def test_a_web_page_may_not_connect_but_a_library_that_names_the_server_may(dummy_port):
+    for origin in (
+        "http://page.example",
+        f"http://page.example:{dummy_port}",
+        "http://localhost:1",
+        "null",
+    ):
+        with pytest.raises(InvalidStatus, match="403"):
+            PlainClient(dummy_port, origin=origin)
+    with PlainClient(dummy_port, origin=f"http://127.0.0.1:{dummy_port}") as client:
+        assert client.infer([0]).shape == (4, 1, 7)
+
+
+def test_an_episode_that_is_assigned_again_is_recorded_once(shell):
+    for count, flag in (4, ""), (6, "--resume"):
+        port = shell.server(
+            f"dummy-policy eval --algo.num-episodes {count} --algo.assign-episodes"
+        ).port
+        shell.client(port, f"luck-v1 --exp-name a {flag}").wait()
+    assert shell.episodes("a", "episode") == [(i,) for i in range(6)]
+    assert shell.json("a/summary.json")["episodes"] == 6
 
 
 @pytest.mark.parametrize("envs", [1, 7, 64])

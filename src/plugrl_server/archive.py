@@ -1,0 +1,76 @@
+"""A run's own checkpoints: where they go, and which one it resumes from."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from plugrl_protocol.errors import PlugRLError
+from plugrl_server import checkpoints
+from plugrl_server.algorithm.base import Learner
+from plugrl_server.checkpoints import Checkpoint
+from plugrl_server.config import ServerConfig
+
+_log = logging.getLogger(__name__)
+
+
+def checkpoint_folder(config: ServerConfig[Any, Any]) -> Path:
+    """Relative to the run's folder, unless it is elsewhere."""
+    if config.checkpoint_base_dir is None:
+        return Path(checkpoints.FOLDER)
+    return config.checkpoint_base_dir.resolve() / str(config.exp_name)
+
+
+class Archive:
+    """`saved` is the server's config from the run that is being resumed, if any."""
+
+    def __init__(
+        self, config: ServerConfig[Any, Any], run: Path, saved: dict[str, Any] | None
+    ) -> None:
+        self._config, self._run = config, run
+        self.location = checkpoint_folder(config)
+        self.resumed = None if saved is None else self._resume(saved)
+        self.step = self.resumed.step if self.resumed else 0
+        """Of the latest checkpoint."""
+
+    @property
+    def latest(self) -> Path:
+        return self._run / self.location / str(self.step)
+
+    def _resume(self, saved: dict[str, Any]) -> Checkpoint | None:
+        config, algo = self._config, self._config.algo
+        if not algo.trains or saved["algorithm"] != algo.name:
+            raise PlugRLError(
+                f"Cannot resume {self._run}, a run of {saved['algorithm']}, with {algo.name}: "
+                "only training can be resumed, and with the same algorithm"
+            )
+        if config.seed not in (None, saved["seed"]):
+            raise PlugRLError(f"Cannot resume: --seed was {saved['seed']} and is now {config.seed}")
+        if config.checkpoint_base_dir and self.location != Path(saved["checkpoints"]):
+            raise PlugRLError(
+                f"Cannot resume: the checkpoints are in {self._run / saved['checkpoints']}"
+            )
+        config.seed, self.location = saved["seed"], Path(saved["checkpoints"])
+        found = checkpoints.latest(self._run / self.location)
+        if found is None:
+            _log.warning("%s has no checkpoint yet, so it starts over", self._run)
+        elif found.step >= algo.total_steps:
+            flag = "train-itrs" if getattr(algo, "train_itrs", None) else "global-steps"
+            raise PlugRLError(
+                f"{self._run} has finished its {found.step:,} steps; raise --algo.{flag} to go on"
+            )
+        return found
+
+    def restore(self, learner: Learner) -> None:
+        if self.resumed is not None:
+            from plugrl_server import trees
+
+            learner.state = trees.load(self.resumed.path / checkpoints.LEARNER, like=learner.state)
+
+    def save(self, model: Any, learner: Learner, step: int, updates: int, env_steps: int) -> None:
+        from plugrl_server import trees
+
+        if step > self.step:
+            about = Checkpoint(self._config.algo.name, model.policy.spec, step, updates, env_steps)
+            arrays = {checkpoints.MODEL: model.weights, checkpoints.LEARNER: learner.state}
+            about.save(self._run / self.location, {k: trees.to_bytes(x) for k, x in arrays.items()})
+            self.step = step
