@@ -12,6 +12,7 @@ class Preset:
     num_envs: int = 8
     num_procs: int = 1
     """Not taken from the machine's cores, so that a command means the same everywhere."""
+    groups: int | None = None
     policy: NetworkConfig = field(default_factory=NetworkConfig)
     ppo: PPOConfig = field(default_factory=lambda: PPOConfig(batch_size=256, global_steps=512_000))
 
@@ -31,6 +32,7 @@ _CLASSIC = Preset(
 _MUJOCO = Preset(
     num_envs=32,
     num_procs=2,
+    groups=1,  # One worker steps while the other waits, at half the messages.
     policy=NetworkConfig(image_keys=(), init_log_std=-0.5),
     ppo=PPOConfig(global_steps=2_998_272, buffer_size=8192, batch_size=256, learning_rate=6e-4),
 )

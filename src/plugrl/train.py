@@ -8,7 +8,7 @@ from typing import Any, Generic
 from plugrl.pair import run_pair, share_of
 from plugrl.presets import preset_for
 from plugrl_env_client.cli import choose_family
-from plugrl_env_client.config import ClientConfig, EnvConfig, WorkerOptions
+from plugrl_env_client.config import ClientConfig, EnvConfig, RunnerConfig, WorkerOptions
 from plugrl_protocol.common.command import HELP, parse, specialized
 from plugrl_protocol.common.console import show
 from plugrl_protocol.common.run_folder import RUNS, OutputOptions
@@ -48,6 +48,7 @@ def train(args: Sequence[str]) -> None:
     def read(flags: Sequence[str], env: Any) -> TrainConfig[Any, Any, Any]:
         preset = preset_for(family.uid, env)
         sizes: dict[str, Any] = {"num_envs": preset.num_envs, "num_procs": preset.num_procs}
+        sizes["runner"] = RunnerConfig(groups=preset.groups)
         default = TrainConfig(env=env, policy=preset.policy, algo=preset.ppo, **sizes)
         schema = specialized(TrainConfig, env, preset.policy, preset.ppo)
         return parse(
