@@ -1,8 +1,13 @@
 """Runs the installed commands."""
 
+import contextlib
+import json
 import os
+import re
 import subprocess
 import sys
+import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
 BIN = Path(sys.executable).parent
@@ -17,3 +22,36 @@ def run(command, folder):
     if done.returncode:
         sys.exit(f"{command} failed:\n{done.stderr}")
     return done.stdout
+
+
+@dataclass
+class Client:
+    folder: str
+    port: str
+
+    def command(self, args):
+        where = f"--server-port {self.port} --exp-name bench --overwrite"
+        return [BIN / "plugrl-run-env-client", *f"{args} {where}".split()]
+
+    def summary(self):
+        return json.loads(Path(self.folder, "runs/bench/summary.json").read_text())
+
+    def speed(self, args):
+        run(self.command(args), self.folder)
+        return self.summary()["steps_per_second"]
+
+
+@contextlib.contextmanager
+def serving(policy):
+    """Starts a server with a fresh policy, and gives a client for it."""
+    command = [BIN / "plugrl-run-server", policy, "eval", "--port", "0", "--no-show-metric-table"]
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen(command, cwd=folder, env=ENVIRONMENT, **output) as server,
+    ):
+        try:
+            lines = (re.search(r"listening on \S+:(\d+)", line) for line in server.stdout)
+            yield Client(folder, next(filter(None, lines))[1])
+        finally:
+            server.terminate()

@@ -8,16 +8,13 @@ gives the medians.
 
 import argparse
 import itertools
-import json
-import re
 import statistics
-import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from commands import BIN, ENVIRONMENT, run
+from commands import run, serving
 
 from plugrl_protocol.common.processes import usable_cores
 
@@ -63,25 +60,9 @@ CASES = {
 
 def plugrl(case):
     """The client's own `steps_per_second`, with all its checks and records on."""
-    with tempfile.TemporaryDirectory() as folder:
-        command = [BIN / "plugrl-run-server", case.policy, "eval", "--port", "0"]
-        output = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
-        with subprocess.Popen(command, cwd=folder, env=ENVIRONMENT, **output) as server:
-            try:
-                lines = (re.search(r"listening on \S+:(\d+)", line) for line in server.stdout)
-                flags = {
-                    "--env.name": case.task,
-                    "--num-envs": case.envs // case.procs,
-                    "--num-procs": case.procs,
-                    "--total-episodes": case.episodes,
-                    "--server-port": next(filter(None, lines))[1],
-                    "--exp-name": "bench",
-                }
-                client = BIN / "plugrl-run-env-client"
-                run([client, case.family, *itertools.chain(*flags.items())], folder)
-            finally:
-                server.terminate()
-        return json.loads(Path(folder, "runs/bench/summary.json").read_text())["steps_per_second"]
+    flags = f"--num-envs {case.envs // case.procs} --num-procs {case.procs} --total-episodes {case.episodes}"
+    with serving(case.policy) as client:
+        return client.speed(f"{case.family} --env.name {case.task} {flags}")
 
 
 def in_process(case, peer, setting, seconds):

@@ -12,7 +12,9 @@ import msgspec
 from plugrl.pair import run_pair, share_of
 from plugrl_env_client import catalog
 from plugrl_env_client.config import ClientConfig, EnvConfig, PlanOptions, RunnerConfig
+from plugrl_env_client.utils.registration import FAMILIES, Family
 from plugrl_protocol.common.command import HELP, UsageError, parse, specialized
+from plugrl_protocol.common.console import show
 from plugrl_protocol.common.json_files import read_json
 from plugrl_protocol.common.run_folder import RUNS, OutputOptions
 from plugrl_protocol.errors import PlugRLError
@@ -54,13 +56,15 @@ def evaluate(args: Sequence[str]) -> None:
     folder = Path(args[0])
     checkpoint = checkpoints.find(folder)
     run = folder.resolve().parent.parent if checkpoint.path == folder else folder.resolve()
-    env_id, default = _as_trained(run)
+    family, default = _as_trained(run)
     schema = specialized(EvalFlags, default.env)
     config = parse(schema, args[1:], _USAGE, default=default, description=ABOUT)
     if (RUNS / config.name_run(f"eval-{run.name}")).resolve() == run:
         raise PlugRLError("--exp-name names the run itself; the scores need a folder of their own")
     if config.num_episodes is None and config.total_episodes is None:
         config.total_episodes = _EPISODES
+    if config.num_episodes and not any(x.replace("_", "-").startswith("--num-procs") for x in args):
+        config.num_procs = 1  # The count is for each process, and the user asked for no others.
     if config.seed is not None:
         config.runner = dataclasses.replace(config.runner, seed=config.seed)
     config.num_envs = min(config.num_envs, config.episodes_of(0))
@@ -78,10 +82,10 @@ def evaluate(args: Sequence[str]) -> None:
         policy=policy,
         algo=EvalConfig(policy_checkpoint_path=checkpoint.path),
     )
-    run_pair(server, env_id, share_of(ClientConfig, config))
+    run_pair(server, family, share_of(ClientConfig, config))
 
 
-def _as_trained(run: Path) -> tuple[str, EvalFlags[Any]]:
+def _as_trained(run: Path) -> tuple[Family, EvalFlags[Any]]:
     file = run / "client_config.json"
     if not file.exists():
         raise PlugRLError(
@@ -90,7 +94,7 @@ def _as_trained(run: Path) -> tuple[str, EvalFlags[Any]]:
         )
     saved = read_json(file)
     try:
-        family, settings = catalog.find_family(saved["env_id"]), saved["settings"]
+        family, settings = _family(saved, run), saved["settings"]
         catalog.require_installed(family)
         env: Any = msgspec.convert(settings["env"], family.config_class, dec_hook=lambda t, x: t(x))
         env.max_episode_steps = settings["runner"]["max_episode_steps"] or env.max_episode_steps
@@ -104,4 +108,15 @@ def _as_trained(run: Path) -> tuple[str, EvalFlags[Any]]:
         raise PlugRLError(
             f"{file} does not describe an env that can be built: {error!r}"
         ) from error
-    return family.uid, EvalFlags(env=env, runner=runner, **sizes)
+    return family, EvalFlags(env=env, runner=runner, **sizes)
+
+
+def _family(saved: dict[str, Any], run: Path) -> Family:
+    env_id, file = saved["env_id"], saved["env_file"]
+    if env_id.lower() in FAMILIES or file is None or not Path(file).is_file():
+        return catalog.find_family(env_id)
+    # A run folder may come from someone else, and must not be able to bring code along.
+    if Path(file).resolve().is_relative_to(run):
+        raise PlugRLError(f"{run} names a file of its own as its env, {file}, which is not run")
+    show(f"Loading {env_id} from {file}")
+    return catalog.find_family(f"{file}:{env_id}")

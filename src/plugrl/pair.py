@@ -6,6 +6,7 @@ import secrets
 from typing import Any, TypeVar
 
 from plugrl_env_client.config import ClientConfig
+from plugrl_env_client.utils.registration import Family
 from plugrl_protocol.common.command import Signals
 from plugrl_protocol.common.processes import Children, Post
 from plugrl_protocol.messages import API_KEY_VARIABLE
@@ -22,7 +23,7 @@ def share_of(config_class: type[_Config], flags: Any, **more: Any) -> _Config:
     return config_class(**{k: v for k, v in vars(flags).items() if k in names} | more)
 
 
-def run_pair(server: ServerConfig[Any, Any], env_id: str, client: ClientConfig[Any]) -> None:
+def run_pair(server: ServerConfig[Any, Any], family: Family, client: ClientConfig[Any]) -> None:
     """Until both have ended. A server that does not train is ended when its client is."""
     # Only the two children know it, so no other client can join the run or upset its quotas.
     os.environ[API_KEY_VARIABLE] = secrets.token_urlsafe()
@@ -31,7 +32,7 @@ def run_pair(server: ServerConfig[Any, Any], env_id: str, client: ClientConfig[A
         for message in children.messages():
             if isinstance(message, int):
                 client.server_port = message
-                children.start("The client", _play, env_id, client, server.algo.trains)
+                children.start("The client", _play, family, client, server.algo.trains)
             elif not server.algo.trains:
                 children.dismiss(_SERVER)
 
@@ -46,9 +47,9 @@ def _serve(config: ServerConfig[Any, Any], roster: int, signals: Signals, post: 
 
 
 def _play(
-    env_id: str, config: ClientConfig[Any], quiet: bool, signals: Signals, post: Post
+    family: Family, config: ClientConfig[Any], quiet: bool, signals: Signals, post: Post
 ) -> None:
     from plugrl_env_client.runner.client import run_client
 
-    run_client(env_id, config, signals, quiet)
+    run_client(family, config, signals, quiet)
     post("done")

@@ -65,5 +65,5 @@ def train(args: Sequence[str]) -> None:
     if runner.seed is None and not (config.resume and config.seed is None):
         runner = replace(runner, seed=config.seed or 0)
     server = share_of(ServerConfig, config, port=0)
-    run_pair(server, family.uid, share_of(ClientConfig, config, runner=runner))
+    run_pair(server, family, share_of(ClientConfig, config, runner=runner))
     show(f"The run is in {RUNS / name}. Score it with: plugrl eval {shlex.quote(str(RUNS / name))}")

@@ -29,7 +29,7 @@ def _run(args: Sequence[str]) -> None:
     from plugrl_env_client.runner.client import run_client
 
     with Signals().held() as signals:
-        run_client(family.uid, config, signals)
+        run_client(family, config, signals)
 
 
 def choose_family(args: Sequence[str], usage: str, about: str) -> "Family":
@@ -40,7 +40,9 @@ def choose_family(args: Sequence[str], usage: str, about: str) -> "Family":
         print(f"warning: {warning}", file=sys.stderr)
     if args and args[0] in HELP:
         print(f"usage: {usage} [flags]\n\n{about}\n\n{catalog.list_families()}\n")
-        print("Add --help after an env id for the flags.")
+        print(
+            "A FILE.py that registers an env serves as an id. Add --help after one for the flags."
+        )
         sys.exit(0)
     if not args or args[0].startswith("-"):
         raise UsageError(f"The env id comes first: {usage} [flags]. --help lists the ids")

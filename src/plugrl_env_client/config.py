@@ -40,6 +40,58 @@ class RunnerConfig:
         require_between(1, MAX_GROUPS, self, "groups", prefix="runner.")
 
 
+@dataclass
+class RecorderConfig:
+    """What is saved of episodes besides their results."""
+
+    episode_freq: int | None = None
+    """Record one episode in this many. By default none, or all if a flag below needs some."""
+    record_video: bool = False
+    """Film recorded episodes, one mp4 for each image. Needs the video extra."""
+    video_fps: float = 30
+    """Frames a second. There is a frame for each env step."""
+    record_full_rollout: bool = False
+    """Film all of a process's envs in one tiled video. Needs the video extra."""
+    record_trajectory: bool = False
+    """Save every observation, action and reward of recorded episodes."""
+    failures_only: bool = False
+    """Keep a recorded episode only if it was not a success."""
+    thread0_only: bool = True
+    """Only process 0 records."""
+    record_obs_stats: bool = True
+    """Describe the first and last observations of recorded episodes in obs_stats.jsonl."""
+    record_episode_metrics: bool = True
+    """List recorded episodes in episode_metrics.jsonl."""
+    metric_window: int = 100
+    """Latest episodes in the means of a process's own summary."""
+
+    def __post_init__(self) -> None:
+        require_at_least(0, self, "episode_freq", prefix="recorder.")
+        require_at_least(1, self, "metric_window", prefix="recorder.")
+        require_between(0.01, 1000, self, "video_fps", prefix="recorder.")
+        if self.episode_freq == 0 and (flags := self._need_episodes()):
+            raise PlugRLError(f"--recorder.{flags[0]} needs a --recorder.episode-freq of 1 or more")
+
+    def _need_episodes(self) -> list[str]:
+        asked = {
+            "record-video": self.record_video and not self.record_full_rollout,
+            "record-trajectory": self.record_trajectory,
+            "failures-only": self.failures_only,
+        }
+        return [flag for flag, is_set in asked.items() if is_set]
+
+    @property
+    def frequency(self) -> int:
+        return int(bool(self._need_episodes())) if self.episode_freq is None else self.episode_freq
+
+    @property
+    def films(self) -> bool:
+        return self.record_video or self.record_full_rollout
+
+    def covers(self, process_id: int) -> bool:
+        return process_id == 0 or not self.thread0_only
+
+
 @dataclass(kw_only=True)
 class WorkerOptions:
     num_envs: int = 1
@@ -51,6 +103,7 @@ class WorkerOptions:
     reuse_feedback_obs: bool = True
     """Send each observation once, if the server allows it."""
     runner: RunnerConfig = field(default_factory=RunnerConfig)
+    recorder: RecorderConfig = field(default_factory=RecorderConfig)
 
     def __post_init__(self) -> None:
         require_between(1, MAX_ENVS, self, "num_envs")

@@ -25,7 +25,11 @@ def observation(images: dict[Any, Any], states: dict[Any, Any], text: Any, n: in
         if not (_has_rows(image, n) and image.ndim == 4 and image.dtype == np.uint8):
             raise ProtocolError(f"image {key!r} must be uint8 [{n}, h, w, c]: {_describe(image)}")
     for key, state in states.items():
-        if not isinstance(state, np.ndarray) or state.shape[:1] != (n,) or state.dtype.kind == "U":
+        if (
+            not isinstance(state, np.ndarray)
+            or state.shape[:1] != (n,)
+            or state.dtype.kind not in "biuf"
+        ):
             raise ProtocolError(f"state {key!r} must be {n} rows of numbers: {_describe(state)}")
     if text is not None and type(text) is not str:
         is_list = isinstance(text, list) and all(isinstance(line, str) for line in text)

@@ -112,6 +112,57 @@ class CornerEnv(BaseEnv):
         )
 
 
+@register_env_config("screen-v1")
+@dataclass
+class ScreenConfig(BaseEnvConfig):
+    height: int = 32
+    width: int = 32
+    channels: int = 3
+    keys: tuple[str, ...] = ("camera",)
+    length: int = 5
+    noisy: bool = False
+
+
+@register_env("screen-v1")
+class ScreenEnv(BaseEnv):
+    """Episode k lasts `length + k % 3` steps and succeeds if k is even. Step t has grey 20 t."""
+
+    def __init__(self, config, num_envs=1, process_id=None, total_processes=None):
+        super().__init__(config, num_envs, process_id, total_processes)
+        self.single_action_space = Box(-1, 1, (2,), np.float32)
+        self.frames = np.zeros((num_envs, config.height, config.width, config.channels), np.uint8)
+        self.state = np.zeros((num_envs, 2))
+
+    def observe(self):
+        self.frames[:] = (20 * self.state[:, 1] % 256)[:, None, None, None]
+        if self.config.noisy:
+            self.frames[:] = self.np_random.integers(256, size=self.frames.shape)
+        text = [f"task {int(k) % 2}" for k in self.state[:, 0]]
+        return Observation(dict.fromkeys(self.config.keys, self.frames), {"k/t": self.state}, text)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        rows = options.get("reset_indices", slice(None))
+        self.state[rows, 0], self.state[rows, 1] = options["episode_ids"], 0
+        return self.observe(), {}
+
+    def step(self, actions):
+        self.state[:, 1] += 1
+        k, t = self.state.T
+        rewards, ended = actions[:, 0].copy(), t >= self.config.length + k % 3
+        actions[:] = 0
+        odd = {
+            "set": {1},
+            "ragged": [[1], [1, 2]],
+            7: object(),
+            "nan": np.nan,
+            "z": 1j,
+            "b": b"\xff",
+        }
+        info = {"success": ended & (k % 2 == 0), "k": k, "odd": odd, **odd}
+        return self.observe(), rewards, ended, np.zeros_like(ended), info
+
+
 if __name__ == "__main__":
     from plugrl_env_client.cli import main
 

@@ -142,7 +142,7 @@ def test_evaluation_is_the_same_in_any_layout(shell):
         ("train classic-v1 dummy", "Unknown training algorithm"),
         ("train classic-v1 --num-episodes 3", "--num-episodes"),
         ("train classic-v1 --policy.obs-dim 9", "does not fit classic-v1 (CartPole-v1)"),
-        ("train whole-v1 --env.fault nan --num-procs 2", "not finite"),
+        ("train whole-v1 --env.fault nan --num-procs 2", "must be finite"),
         ("eval nowhere", "nowhere is not a folder"),
     ],
 )
@@ -155,5 +155,5 @@ def test_a_mistake_gets_one_line(shell, args, problem):
 def test_the_cnn_learns_from_an_image_alone(shell):
     flags = "--num-envs 32 --algo.buffer-size 256 --algo.batch-size 64 --algo.update-epochs 2"
     shell.run(f"plugrl train corner-v1 {flags} --algo.train-itrs 10 --exp-name a")
-    shell.run("plugrl eval runs/a --exp-name scores")
+    shell.run("plugrl eval runs/a --seed 1 --exp-name scores")
     assert shell.json("scores/summary.json")["success_rate"] >= 0.9

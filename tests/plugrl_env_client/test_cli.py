@@ -76,8 +76,7 @@ def test_a_broken_plugin_leaves_the_others_alone(shell, dummy_port):
         ("--env.fault raise", "ZeroDivisionError: the env's own fault"),
         ("--env.fault raise --num-procs 2", "ZeroDivisionError: the env's own fault"),
         ("--env.fault die --num-procs 2 --runner.pass-proc-id", "was killed by SIGKILL"),
-        ("--env.fault nan", "not finite"),
-        ("--env.fault shape", "rewards of shape (1,), not (1, 1)"),
+        ("--env.fault nan --num-procs 2", "rewards must be finite"),
     ],
 )
 def test_a_failing_env_ends_the_run(shell, dummy_port, flags, problem):

@@ -57,6 +57,8 @@ class BaseEnv(VectorEnv):
     """Modules that the env imports once it is built."""
     truncates: ClassVar[bool] = False
     """Whether the env applies `config.max_episode_steps` itself. If not, a wrapper does."""
+    is_trusted: ClassVar[bool] = False
+    """Hold this very class to the contract on its first step alone, to save time."""
 
     min_group_size: int = 8
     """The fewest rows whose step takes long enough to be worth a message of their own."""
@@ -79,8 +81,12 @@ class BaseEnv(VectorEnv):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
-        """Restart the rows in `options["reset_indices"]`, or all, and return the whole batch."""
-        raise NotImplementedError
+        """Restart the rows in `options["reset_indices"]`, or all, and return the whole batch.
+
+        This one only seeds `np_random`, as Gymnasium's does for those who call it from theirs.
+        """
+        self.seed_rngs(seed)
+        return Observation({}, {}), {}
 
     def step(self, actions: Action) -> StepResult:
         return self.step_rows(self.all_rows, actions)
@@ -95,6 +101,16 @@ class BaseEnv(VectorEnv):
     def render_rows(self, rows: IndexArray) -> dict[str, ImageArray]:
         """Draw `rows` as they are now."""
         return {}
+
+    def snapshot_rows(self, rows: IndexArray) -> np.ndarray:
+        """The little that `render_snapshots` needs in order to draw `rows` later as they are now.
+
+        With these two, the recorder draws an episode only once it knows that it will keep it.
+        """
+        raise NotImplementedError
+
+    def render_snapshots(self, snapshots: np.ndarray) -> dict[str, ImageArray]:
+        raise NotImplementedError
 
     def images(self, rows: IndexArray) -> dict[str, ImageArray]:
         """What an env with `render_rows` puts in an observation: nothing, if the runner draws."""

@@ -48,6 +48,8 @@ class DummyConfig(BaseEnvConfig):
 class DummyEnv(BaseEnv):
     """Random images, states and rewards, for trying a connection."""
 
+    is_trusted = True
+
     def __init__(self, config: DummyConfig | None = None, *args: Any, **kwargs: Any) -> None:
         super().__init__(config or DummyConfig(), *args, **kwargs)
         self.single_action_space = Box(-1, 1, (self.config.action_dim,), np.float32)

@@ -33,6 +33,7 @@ class ProbeConfig(BaseEnvConfig):
 class ProbeEnv(BaseEnv):
     """A known trajectory: shows its step count and last action, and pays 1 a step."""
 
+    is_trusted = True
     min_group_size = 512
 
     def __init__(self, config: ProbeConfig | None = None, *args: Any, **kwargs: Any) -> None:

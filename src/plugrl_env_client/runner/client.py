@@ -8,31 +8,40 @@ import msgspec
 import numpy as np
 
 from plugrl_env_client.config import ClientConfig
+from plugrl_env_client.recorder.shelf import ROLLOUT, clear_staging
+from plugrl_env_client.recorder.video import find_ffmpeg
 from plugrl_env_client.runner.pool import run_workers
 from plugrl_env_client.runner.reports import Report
-from plugrl_env_client.runner.results import EPISODES, SUMMARY, Results, earlier_episodes
+from plugrl_env_client.runner.results import EPISODES, SUMMARY, Results
+from plugrl_env_client.runner.rows import read_outcomes
 from plugrl_env_client.runner.run import Job, identity
+from plugrl_env_client.runner.table import as_text
+from plugrl_env_client.utils.registration import Family, source_file
 from plugrl_protocol.common.command import Signals
 from plugrl_protocol.common.console import say
 from plugrl_protocol.common.json_files import json_encoder
 from plugrl_protocol.common.run_folder import RunFolder
-from plugrl_protocol.common.tally import Tally
 from plugrl_protocol.errors import PlugRLError
 
 
 def _results_in(folder: Path) -> list[Path]:
-    return [folder / EPISODES, folder / SUMMARY]
+    return [folder / EPISODES, folder / SUMMARY, folder / ROLLOUT]
 
 
 def run_client(
-    env_id: str, config: ClientConfig[Any], signals: Signals, quiet: bool = False
+    family: Family, config: ClientConfig[Any], signals: Signals, quiet: bool = False
 ) -> None:
     """With `quiet`, another part of the command shows the progress and the outcome."""
+    env_id = family.uid
+    if config.recorder.films:
+        find_ffmpeg()
     with RunFolder(config, "client", env_id, _results_in).claimed() as folder:
-        done, earlier = np.zeros(0, np.int64), Tally()
+        earlier = {}
         if folder.saved is not None:
             _continue_from(folder.saved, env_id, config)
-            done, earlier = earlier_episodes(folder.path)
+            earlier = read_outcomes(folder.path / EPISODES)
+        done = np.concatenate([np.zeros(0, np.int64), *(part.ids for part in earlier.values())])
+        clear_staging(folder.path)
         if config.runner.seed is None:
             config.runner.seed = secrets.randbelow(2**31)
         about = {"env_id": env_id, "seed": config.runner.seed}
@@ -43,19 +52,22 @@ def run_client(
             nonlocal results
             # Only once envs step, so that a start that fails costs no earlier results.
             if results is None and report.progress.timing.env_steps:
-                folder.begin(**about, server=identity(report.progress.server))
-                results = Results(folder.path, earlier, done, len(process_ids), not quiet)
+                server, file = identity(report.progress.server), source_file(family.env_class)
+                folder.begin(**about, server=server, env_file=file)
+                results = Results(folder.path, config, process_ids, earlier, not quiet)
             if results is not None:
                 results.add(report)
 
         try:
             server = folder.saved["server"] if folder.saved else None
-            run_workers(Job(env_id, config, done, server, quiet), process_ids, signals, take)
+            run_workers(Job(family, config, done, server, quiet), process_ids, signals, take)
         finally:
-            if results is not None:
-                gist = results.close(about)
+            if results is None:
+                clear_staging(folder.path)
+            else:
+                summary = results.close(about)
                 if not quiet:
-                    say(f"{gist}\nResults are in {folder.path}")
+                    say(f"{as_text(summary)}\nResults are in {folder.path}")
         if results is None and not quiet:
             say("No episode was run, so nothing was written")
 

@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from plugrl_env_client.runner.reports import ROW_KEYS
+from plugrl_env_client.runner.rows import KEYS, RECORDING
 
-_ODD_IN_A_KEY = re.compile(r'["\\\x00-\x1f]')
+_ODD_IN_A_KEY = re.compile(r'["\\\x00-\x1f\ud800-\udfff]')
+_TAKEN = frozenset((*KEYS, RECORDING))
+_DEEPEST = 8
+_Scalar = bool | int | float | str | np.generic
 
 
 def scalars(info: dict[Any, Any], count: int, picked: np.ndarray) -> dict[str, np.ndarray]:
@@ -15,24 +18,56 @@ def scalars(info: dict[Any, Any], count: int, picked: np.ndarray) -> dict[str, n
     columns = {}
     for key in info:
         is_mask = isinstance(key, str) and key.startswith("_") and key[1:] in info
-        if not (is_mask or key in ROW_KEYS) and (values := column(info, key, count)) is not None:
-            columns[_ODD_IN_A_KEY.sub("_", str(key))] = values[picked].astype(object)
+        name = _ODD_IN_A_KEY.sub("_", str(key))
+        if not (is_mask or name in _TAKEN) and (values := column(info, key, count)) is not None:
+            columns[name] = (
+                np.array([plain(x) for x in values[picked].tolist()], object)
+                if values.dtype.kind in "OU"
+                else values[picked].astype(object)
+            )
     return columns
 
 
 def column(info: dict[Any, Any], key: Any, count: int) -> np.ndarray | None:
     """A value for each of `count` rows, None in those that Gymnasium's `_key` mask leaves out."""
     value = info[key]
-    if isinstance(value, bool | int | float | str | np.generic):
+    if isinstance(value, _Scalar):
         value = np.full(count, value)
-    elif isinstance(value, list | tuple) and all(map(np.isscalar, value)):
-        value = np.array(value)
-    if not isinstance(value, np.ndarray) or value.dtype.kind not in "biufU":
+    elif isinstance(value, list | tuple) and all(isinstance(x, _Scalar | None) for x in value):
+        value = np.array(value, object)
+    if not isinstance(value, np.ndarray) or value.dtype.kind not in "biufUO":
         return None
+    if value.dtype.kind == "O" and not all(isinstance(x, _Scalar | None) for x in value.flat):
+        return None
+    if value.dtype.kind == "f":
+        value = value.astype(np.float64, copy=False)
     if value.shape not in ((count,), (count, 1), ()):
         return None
     values = value if value.shape == (count,) else np.resize(value, count)
-    mask = info.get(f"_{key}")
-    if isinstance(mask, np.ndarray) and mask.shape == (count,) and not mask.all():
+    mask: Any = info.get(f"_{key}")
+    is_mask = isinstance(mask, np.ndarray) and mask.dtype == bool and mask.shape == (count,)
+    if is_mask and not np.all(mask):
         return np.where(mask, values, np.array(None))
     return values
+
+
+def of_row(value: Any, count: int, row: int, depth: int = 0) -> Any:
+    """One row's part of a whole `info`, as JSON can hold it. What is not batched is shared."""
+    if isinstance(value, dict) and depth < _DEEPEST:
+        return {plain(str(key)): of_row(x, count, row, depth + 1) for key, x in value.items()}
+    has_length = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim)
+    return plain(value[row] if has_length and len(value) == count else value, depth)
+
+
+def plain(value: Any, depth: int = 0) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if value is None or isinstance(value, bool | int | float):
+        return value
+    if isinstance(value, list | tuple | dict):
+        if depth >= _DEEPEST:
+            return "..."
+        if isinstance(value, dict):
+            return {plain(str(key)): plain(x, depth + 1) for key, x in value.items()}
+        return [plain(x, depth + 1) for x in value]
+    return str(value).encode(errors="replace").decode()

@@ -68,13 +68,15 @@ class Rollout:
         sent_at = clock()
         while asked:
             action = link.receive()
-            received_at = clock()
+            received_at, aside = clock(), timing.render_s + timing.record_s
             feedback, infer = self._advance(action)
             stepped_at = clock()
             self._send(feedback, infer)
             # The clock starts with the first action, before which the server may be compiling.
             timing.infer_wait_s += received_at - sent_at if progress.first_action_at else 0
-            timing.env_step_s += stepped_at - received_at
+            timing.env_step_s += (
+                stepped_at - received_at - (timing.render_s + timing.record_s - aside)
+            )
             timing.feedback_s += (sent_at := clock()) - stepped_at
             progress.first_action_at = progress.first_action_at or received_at
             progress.last_step_at = stepped_at

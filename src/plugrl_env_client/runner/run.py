@@ -1,6 +1,7 @@
 """One worker: builds its envs, and plays its episodes over as many connections as it takes."""
 
 import contextlib
+import copy
 import ctypes
 import logging
 import time
@@ -11,17 +12,21 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from plugrl_env_client.catalog import find_family
 from plugrl_env_client.config import ClientConfig
+from plugrl_env_client.recorder.recorder import Recorder
+from plugrl_env_client.recorder.shelf import STAGING
 from plugrl_env_client.runner.dial import locate
 from plugrl_env_client.runner.driver import Driver
 from plugrl_env_client.runner.link import Disconnected, Link
+from plugrl_env_client.runner.painter import Painter, draws_on_demand
 from plugrl_env_client.runner.plan import Plan
 from plugrl_env_client.runner.reports import Report, Reporter
 from plugrl_env_client.runner.rollout import Rollout
 from plugrl_env_client.runner.slots import Slots
+from plugrl_env_client.utils.registration import Family
 from plugrl_protocol.common.command import Signals
 from plugrl_protocol.common.console import say
+from plugrl_protocol.common.run_folder import RUNS
 from plugrl_protocol.errors import PlugRLError, ProtocolError
 from plugrl_protocol.messages import ASSIGN, GOING_AWAY, STOP
 from plugrl_protocol.observation import Observation
@@ -33,7 +38,7 @@ _SOUND_AFTER_S = 30
 
 @dataclass
 class Job:
-    env_id: str
+    family: Family
     config: ClientConfig[Any]
     done: np.ndarray
     """Ids of the episodes that an earlier sitting finished."""
@@ -49,14 +54,14 @@ def identity(metadata: dict[str, Any]) -> dict[str, Any]:
     return {"run_id": metadata.get("run_id"), "training": metadata.get("training") is True}
 
 
-def make_env(job: Job, process_id: int) -> gym.vector.VectorEnv:
+def make_env(job: Job, env_config: Any, process_id: int) -> Any:
     config, runner = job.config, job.config.runner
     with job.env_lock or contextlib.nullcontext():
         return gym.make_vec(
-            job.env_id,
+            job.family.uid,
             num_envs=config.num_envs,
             vectorization_mode="vector_entry_point",
-            config=config.env,
+            config=env_config,
             max_episode_steps=runner.max_episode_steps,
             process_id=process_id if runner.pass_proc_id else None,
             total_processes=config.num_procs if runner.pass_proc_id else None,
@@ -64,13 +69,26 @@ def make_env(job: Job, process_id: int) -> gym.vector.VectorEnv:
 
 
 def run_worker(job: Job, process_id: int, signals: Signals, post: Callable[[Report], None]) -> None:
-    family = find_family(job.env_id)
-    with contextlib.closing(make_env(job, process_id)) as env:
-        reporter = Reporter(process_id, post)
+    config, family = job.config, job.family
+    records = config.recorder.covers(process_id)
+    env_config, is_off = copy.copy(config.env), getattr(config.env, "render", None) is False
+    for_video_only = (
+        records and config.recorder.films and is_off and draws_on_demand(family.env_class)
+    )
+    if for_video_only:
+        env_config.render = True
+    with contextlib.closing(make_env(job, env_config, process_id)) as env:
+        reporter, recorder = Reporter(process_id, post), None
         slots = Slots(env.num_envs, family.success_threshold, reporter)
-        task = getattr(job.config.env, "name", None)
-        driver = Driver(env, f"{family.uid} ({task})" if task else family.uid, slots)
-        _Worker(job, process_id, driver, slots, reporter, signals).run()
+        painter = Painter(env.unwrapped, reporter.progress.timing, for_video_only)
+        if records and (config.recorder.frequency or config.recorder.films):
+            staging = RUNS.resolve() / str(config.exp_name) / STAGING / str(process_id)
+            recorder = Recorder(config.recorder, staging, env.num_envs, painter, reporter, signals)
+            slots.hold_back = recorder.finished
+        driver = Driver(
+            env, family.uid, getattr(config.env, "name", None), slots, painter, recorder
+        )
+        _Worker(job, process_id, driver, slots, reporter, recorder, signals).run()
 
 
 class _Worker:
@@ -81,11 +99,12 @@ class _Worker:
         driver: Driver,
         slots: Slots,
         reporter: Reporter,
+        recorder: Recorder | None,
         signals: Signals,
     ) -> None:
         self._job, self._config, self._process_id = job, job.config, process_id
         self._driver, self._slots, self._reporter, self._signals = driver, slots, reporter, signals
-        self._progress = reporter.progress
+        self._progress, self._recorder = reporter.progress, recorder
         self._plan: Plan | None = None
         self._server = job.server
         self._first = job.config.runner.first_episode + process_id
@@ -95,7 +114,7 @@ class _Worker:
         failures = 0
         try:
             while True:
-                episodes, began = self._reporter.episodes, time.monotonic()
+                episodes, began = self._slots.finished, time.monotonic()
                 try:
                     return self._play_one_connection()
                 except (Disconnected, ProtocolError) as error:
@@ -104,9 +123,11 @@ class _Worker:
                         self._job.run_over.value = True
                         return self._tell(_log.info, "The server finished its run")
                     lasted = time.monotonic() - began > _SOUND_AFTER_S
-                    failures = 1 if lasted or self._reporter.episodes > episodes else failures + 1
+                    failures = 1 if lasted or self._slots.finished > episodes else failures + 1
                     self._back_off(error, failures)
         finally:
+            if self._recorder:
+                self._recorder.close()
             self._report()
 
     def _back_off(self, error: Exception, failures: int) -> None:
@@ -163,12 +184,15 @@ class _Worker:
         plan = Plan(runner.seed, self._first, config.num_procs, count, done)
         ids, seeds = plan.take(config.num_envs)
         self._slots.start(started := np.arange(len(ids)), ids, seeds)
-        batch = self._driver.reset(started) if len(ids) else None
         if is_assigned:
-            self._slots.playing[:] = False  # That reset only shows the server what envs observe.
+            self._slots.playing[:] = False  # This reset only shows the server what envs observe.
         self._plan, self._progress.planned = (None, None) if is_assigned else (plan, count)
         self._progress.is_assigned = is_assigned
-        return batch
+        if self._recorder:
+            self._recorder.counting = (
+                (0, 1) if is_assigned else (runner.first_episode, config.num_procs)
+            )
+        return self._driver.reset(started) if len(ids) else None
 
     def _rejoin(self, link: Link, training_goes_on: bool) -> Observation | None:
         slots, broken = self._slots, self._slots.playing.nonzero()[0]
@@ -198,6 +222,8 @@ class _Worker:
 
     def _report(self) -> None:
         self._progress.running = int(np.count_nonzero(self._slots.playing))
+        if self._recorder:
+            self._recorder.hand_over()
         self._reporter.report()
 
     def _tell(self, log: Callable[[str], None], line: str) -> None:

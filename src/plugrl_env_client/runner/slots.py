@@ -1,12 +1,16 @@
 """The episode that each env slot is playing."""
 
+from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from plugrl_env_client.runner import info as infos
 from plugrl_env_client.runner.reports import Reporter
+from plugrl_env_client.runner.rows import TASK, Ended
 from plugrl_protocol.messages import Endings
+from plugrl_protocol.observation import Text
 from plugrl_protocol.rows import Rows, any_of
 
 
@@ -19,6 +23,10 @@ class Slots:
         self.lengths = np.zeros(count, np.int64)
         self._returns = np.zeros(count)
         self._success = np.full(count, np.nan)
+        self._tasks: np.ndarray | None = None
+        self.finished = 0
+        self.hold_back: Callable[[Ended], Ended] | None = None
+        """Keeps the rows that someone else will report, and returns the others."""
         self._threshold, self._reporter = success_threshold, reporter
         self._timing = reporter.progress.timing
         self._unsettled: list[tuple[slice | np.ndarray, np.ndarray]] = []
@@ -29,6 +37,17 @@ class Slots:
         self.episode_ids[slots], self.seeds[slots] = episode_ids, seeds
         self.chunks[slots] = self.lengths[slots] = self._returns[slots] = 0
         self._success[slots] = np.nan
+
+    def name_tasks(self, slots: np.ndarray, text: Text) -> None:
+        """An episode's task is the text that it starts with, unless its `info` names one."""
+        if self._tasks is None:
+            self._tasks = np.full(len(self.playing), None)
+        is_shared = text is None or isinstance(text, str)
+        self._tasks[slots] = infos.plain(text if is_shared else np.asarray(text, str)[slots])
+
+    @property
+    def has_tasks(self) -> bool:
+        return self._tasks is not None
 
     def record(
         self,
@@ -56,8 +75,15 @@ class Slots:
         self.playing[slots] = False
         results = self._returns[slots], self.lengths[slots], self._success[slots]
         endings = Endings(positions, terminated[positions], truncated[positions], *results)
-        last_info = infos.scalars(info, info_count, slots if whole_batch_info else positions)
-        self._reporter.add(self.episode_ids[slots], slots, endings, last_info)
+        more = infos.scalars(info, info_count, slots if whole_batch_info else positions)
+        if self._tasks is not None and TASK not in more:
+            more[TASK] = self._tasks[slots]
+        returns, lengths, success = results
+        ended = Ended(
+            self.episode_ids[slots], returns, lengths, endings.terminated, success, slots, more
+        )
+        self.finished += len(slots)
+        self._reporter.add(self.hold_back(ended) if self.hold_back else ended)
         return endings
 
     def settle(self) -> None:
@@ -69,6 +95,9 @@ class Slots:
 
     def _judge(self, rows: Rows, success: np.ndarray) -> None:
         """An episode is a success if any of its steps is. NaN stands for unknown."""
-        if success.dtype.kind != "U":
-            verdicts = np.sign(np.abs(success.astype(np.float64)))
-            self._success[rows.at] = np.fmax(self._success[rows.at], verdicts)
+        if success.dtype.kind in "OU":
+            success = np.array(
+                [x if isinstance(x, Real | np.bool_) else np.nan for x in success.tolist()]
+            )
+        verdicts = np.sign(np.abs(success.astype(np.float64)))
+        self._success[rows.at] = np.fmax(self._success[rows.at], verdicts)

@@ -7,6 +7,7 @@ import copy
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import gymnasium as gym
@@ -33,6 +34,10 @@ class Family:
 
         return _CONFIGS.get(self.uid.lower(), BaseEnvConfig)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Unpickling the classes imports their module, which registers the family in a worker.
+        return _registered, (self.uid, self.env_class, self.config_class)
+
     def missing(self) -> str | None:
         """What must be installed before the env can be built, if anything."""
         return missing_extra(self.env_class.extra, self.env_class.requires)
@@ -48,8 +53,13 @@ class Family:
         if limit is not None and limit < 1:
             raise PlugRLError(f"max-episode-steps must be at least 1, not {limit}")
         env = self.env_class(config=config, **self.constructor_kwargs | kwargs)
-        if not hasattr(env, "single_action_space"):
-            raise PlugRLError(f"{self.uid} must set single_action_space when it is built")
+        if not isinstance(getattr(env, "single_action_space", None), gym.Space):
+            raise PlugRLError(
+                f"{self.uid} has no action space: it must set single_action_space to a Gymnasium "
+                "space, such as Box or Discrete, when it is built"
+            )
+        if getattr(env, "num_envs", None) != kwargs.get("num_envs", 1):
+            raise PlugRLError(f"{self.uid} must pass num_envs on to BaseEnv.__init__")
         if not hasattr(env, "action_space"):
             env.action_space = gym.vector.utils.batch_space(env.single_action_space, env.num_envs)
         return env if limit is None or env.truncates else TimeLimit(env, limit)
@@ -58,6 +68,10 @@ class Family:
 FAMILIES: dict[str, Family] = {}
 """By id in lower case."""
 _CONFIGS: dict[str, type] = {}
+
+
+def _registered(uid: str, *classes: type) -> Family:
+    return FAMILIES[uid.lower()]
 
 
 def register_env_config(uid: str) -> Callable[[_Class], _Class]:
@@ -99,5 +113,10 @@ def register_env(
     return register
 
 
-def _origin(env_class: type) -> tuple[str | None, str]:
-    return getattr(inspect.getmodule(env_class), "__file__", None), env_class.__qualname__
+def source_file(env_class: type) -> Path | None:
+    file = getattr(inspect.getmodule(env_class), "__file__", None)
+    return Path(file).resolve() if file else None
+
+
+def _origin(env_class: type) -> tuple[Path | None, str]:
+    return source_file(env_class), env_class.__qualname__

@@ -36,7 +36,12 @@ class TimeLimit(VectorWrapper):
         return self._count(rows, self.env.step_rows(rows, actions))
 
     def _count(self, rows: IndexArray | slice, result: StepResult) -> StepResult:
-        observation, rewards, terminated, truncated, info = result
         self._elapsed[rows] += 1
-        truncated = np.logical_or(truncated, self._elapsed[rows] >= self.max_episode_steps)
+        is_over = self._elapsed[rows] >= self.max_episode_steps
+        # A malformed result passes unchanged, for the runner to say what is wrong with it.
+        if not (isinstance(result, tuple) and len(result) == 5):
+            return result
+        observation, rewards, terminated, truncated, info = result
+        if (flags := np.asarray(truncated)).shape == is_over.shape and flags.dtype.kind in "biu":
+            truncated = np.logical_or(flags, is_over)
         return observation, rewards, terminated, truncated, info

@@ -29,6 +29,7 @@ class Console(logging.Handler):
 
 
 def route_logs(level: str, *handlers: logging.Handler) -> None:
+    logging.raiseExceptions = False  # A full disk must not turn each line into a traceback.
     for package in PACKAGES:
         logger = logging.getLogger(package)
         logger.setLevel(level.upper())

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import importlib.metadata
+import io
 import logging
 import logging.handlers
 import platform
@@ -72,7 +73,9 @@ class RunFolder:
     @contextlib.contextmanager
     def claimed(self) -> Iterator["RunFolder"]:
         self._log_file.parent.mkdir(parents=True, exist_ok=True)
-        with self._log_file.open("a", encoding="utf-8") as self._log_stream:
+        # Unbuffered, so that closing it has nothing left to write to a disk that may be full.
+        raw = self._log_file.open("ab", buffering=0)
+        with io.TextIOWrapper(raw, "utf-8", "replace", write_through=True) as self._log_stream:
             try:
                 fcntl.flock(self._log_stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:

@@ -64,7 +64,7 @@ def test_an_env_that_steps_all_rows_finishes_its_plan(shell, features):
     rows = shell.episodes("a")
     assert [row["id"] for row in rows] == [row["episode"] for row in rows] == list(range(13))
     assert all(row["return"] == row["length"] == 3 + 2 * (row["env"] % 3) for row in rows)
-    assert list(rows[0])[7:] == ["id", "label"]
+    assert list(rows[0])[7:] == ["id", "label", "task"]
     assert shell.json("a/summary.json")["env_steps"] == sum(row["length"] for row in rows)
 
 

@@ -53,7 +53,7 @@ class MuJoCoEnv(BaseEnv):
 
     extra = "mujoco"
     requires = ("mujoco", "imageio")
-    truncates = True
+    truncates = is_trusted = True
     min_group_size = 8
 
     _camera: Camera | None = None
@@ -104,9 +104,13 @@ class MuJoCoEnv(BaseEnv):
         return self._observe(rows), rewards, terminated, elapsed >= self._limit, info
 
     def render_rows(self, rows: IndexArray) -> dict[str, ImageArray]:
-        if self._camera is None:
-            return {}
-        return {"env": self._camera.draw(self._batch.poses(checked_rows(rows, self.num_envs)))}
+        return self.render_snapshots(self.snapshot_rows(rows)) if self._camera else {}
+
+    def snapshot_rows(self, rows: IndexArray) -> np.ndarray:
+        return self._batch.poses(checked_rows(rows, self.num_envs))
+
+    def render_snapshots(self, snapshots: np.ndarray) -> dict[str, ImageArray]:
+        return {"env": self._camera.draw(snapshots)} if self._camera else {}
 
     def close_extras(self, **kwargs: Any) -> None:
         if self._camera is not None:

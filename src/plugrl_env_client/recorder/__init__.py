@@ -1,0 +1,1 @@
+"""Saves what chosen episodes looked like: observations, videos and trajectories."""

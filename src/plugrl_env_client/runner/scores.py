@@ -1,0 +1,50 @@
+"""Statistics over all of a run's episodes, and by task."""
+
+from typing import Any
+
+import numpy as np
+
+from plugrl_env_client.runner.rows import Outcomes
+from plugrl_protocol.common.tally import Tally
+
+_MOST_TASKS = 500
+"""With more, the text differs from episode to episode and names no task."""
+
+
+class Scores:
+    def __init__(self) -> None:
+        self.total = Tally()
+        self._tasks: dict[str, Tally] | None = {}
+
+    def add(self, outcomes: Outcomes) -> None:
+        self.total.add(tally := _tally(outcomes))
+        if self._tasks is None:
+            return
+        if outcomes.tasks is None:
+            self._tasks.setdefault("", Tally()).add(tally)
+            return
+        names = np.array(["" if task is None else str(task) for task in outcomes.tasks], object)
+        if len(self._tasks.keys() | (present := set(names))) > _MOST_TASKS:
+            self._tasks = None
+            return
+        for name in present:
+            self._tasks.setdefault(name, Tally()).add(_tally(outcomes.take(names == name)))
+
+    def summary(self) -> dict[str, Any]:
+        tasks = sorted(self._tasks.items()) if self._tasks and len(self._tasks) > 1 else []
+        return _score(self.total) | {"tasks": {name: _score(tally) for name, tally in tasks}}
+
+
+def _tally(outcomes: Outcomes) -> Tally:
+    return Tally.of(outcomes.returns, outcomes.lengths, outcomes.success)
+
+
+def _score(tally: Tally) -> dict[str, Any]:
+    return {
+        "episodes": tally.episodes,
+        "mean_return": tally.mean_return,
+        "mean_return_ci95": tally.return_interval(),
+        "mean_length": tally.mean_length,
+        "success_rate": tally.success_rate,
+        "success_rate_ci95": tally.success_interval(),
+    }
