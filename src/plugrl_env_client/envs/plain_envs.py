@@ -1,13 +1,14 @@
 """A list of ordinary Gymnasium envs, driven as the rows of one batch."""
 
 from collections.abc import Sequence
-from numbers import Real
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from plugrl_env_client.envs.base_env import BoolArray, IndexArray, RewardArray
+
+_SCALARS = (float, int, str, np.number, np.bool_)
 
 
 class PlainEnvs:
@@ -30,17 +31,29 @@ class PlainEnvs:
         terminated, truncated = np.zeros(len(rows), bool), np.zeros(len(rows), bool)
         infos = []
         for i, row in enumerate(rows.tolist()):
-            result = self.envs[row].step(actions[i])
-            self.observations[row], rewards[i], terminated[i], truncated[i], info = result
+            self.observations[row], *outcome, info = self.envs[row].step(actions[i])
+            # As slices, which also take the arrays of one number that some envs return.
+            rewards[i : i + 1], terminated[i : i + 1], truncated[i : i + 1] = outcome
             infos.append(info)
-        return rewards, terminated, truncated, _shared_scalars(infos)
+        return rewards, terminated, truncated, _scalars(infos)
 
 
-def _shared_scalars(infos: list[dict[str, Any]]) -> dict[str, np.ndarray]:
-    """An array for each key under which every info has a number."""
-    columns = {key: [info.get(key) for info in infos] for key in (infos[0] if infos else ())}
-    return {
-        key: np.array(values)
-        for key, values in columns.items()
-        if all(isinstance(value, Real | np.bool_) for value in values)
-    }
+def _scalars(infos: list[dict[str, Any]]) -> dict[str, np.ndarray]:
+    """An array for each key that holds numbers or strings.
+
+    As in Gymnasium's vector envs, `_key` marks the rows that have a key which others lack.
+    """
+    found: dict[str, dict[int, Any]] = {}
+    for i, info in enumerate(infos):
+        for key, value in info.items():
+            if isinstance(value, _SCALARS) or (isinstance(value, np.ndarray) and not value.ndim):
+                found.setdefault(key, {})[i] = value
+    columns = {}
+    for key, by_row in found.items():
+        columns[key] = values = np.array(list(by_row.values()))
+        if len(values) < len(infos):
+            columns[f"_{key}"] = mask = np.zeros(len(infos), bool)
+            mask[list(by_row)] = True
+            columns[key] = np.zeros(len(infos), values.dtype)
+            columns[key][mask] = values
+    return columns

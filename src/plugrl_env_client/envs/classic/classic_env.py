@@ -1,6 +1,5 @@
 """Gymnasium's classic control tasks, stepped by compiled loops."""
 
-import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,16 +17,12 @@ from plugrl_env_client.envs.base_env import (
     StepResult,
 )
 from plugrl_env_client.envs.classic.tasks import TASKS
+from plugrl_env_client.envs.gl_backend import use_headless_pygame
 from plugrl_env_client.envs.inputs import as_rows, checked_floats, checked_rows, initial_states
 from plugrl_env_client.utils.registration import register_env, register_env_config
 from plugrl_protocol.errors import unknown_name
 
 _FLOAT32, _BOOL = np.dtype(np.float32), np.dtype(bool)
-_HEADLESS_PYGAME = {
-    "PYGAME_HIDE_SUPPORT_PROMPT": "1",
-    "SDL_VIDEODRIVER": "dummy",
-    "SDL_NO_SIGNAL_HANDLERS": "1",  # Or SDL swallows SIGTERM.
-}
 
 
 @register_env_config("classic-v1")
@@ -58,8 +53,7 @@ class ClassicEnv(BaseEnv):
         super().__init__(config or ClassicConfig(), *args, **kwargs)
         task, spec = TASKS[self.config.name], gym.spec(self.config.name)
         if self.config.render:
-            for variable, value in _HEADLESS_PYGAME.items():
-                os.environ.setdefault(variable, value)
+            use_headless_pygame()
         # Gymnasium's env gives the spaces, and draws whichever state it is handed.
         spare: Any = gym.make(spec, render_mode="rgb_array").unwrapped
         self._spare = spare

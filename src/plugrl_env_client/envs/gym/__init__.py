@@ -1,0 +1,1 @@
+"""The family that runs any Gymnasium env."""
