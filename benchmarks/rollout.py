@@ -60,7 +60,8 @@ CASES = {
 
 def plugrl(case):
     """The client's own `steps_per_second`, with all its checks and records on."""
-    flags = f"--num-envs {case.envs // case.procs} --num-procs {case.procs} --total-episodes {case.episodes}"
+    flags = f"--num-envs {case.envs // case.procs} --num-procs {case.procs}"
+    flags += f" --total-episodes {case.episodes}"
     with serving(case.policy) as client:
         return client.speed(f"{case.family} --env.name {case.task} {flags}")
 

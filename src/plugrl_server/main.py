@@ -48,7 +48,7 @@ def run_server(
                 if roster is None:
                     # Earlier results stay until a client shows that this run can start.
                     if not folder.has_results:
-                        run.begin()
+                        run.record()
                     say(f"Server listening on {listener.address}; its files go to {folder.path}")
                 with np.errstate(over="ignore", invalid="ignore"):  # Casts are checked afterwards.
                     Server(board, run, config).serve(signals)

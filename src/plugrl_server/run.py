@@ -60,7 +60,11 @@ class Run:
         if algo.trains:
             self._id = folder.saved["run_id"] if folder.saved else secrets.token_hex(8)
         else:
-            self._id = hashlib.sha256(self._policy.fingerprint()).hexdigest()[:16]
+            # Under another seed, the same assigned ids would be other episodes.
+            episodes = str(self._seed) if getattr(algo, "assign_episodes", False) else ""
+            self._id = hashlib.sha256(self._policy.fingerprint() + episodes.encode()).hexdigest()[
+                :16
+            ]
         self._learner: Learner | None = None
         self._metrics: Metrics | None = None
         self.step, self._updates, self._env_steps = 0, 0, 0
@@ -99,10 +103,11 @@ class Run:
         self._learner = self._algo.learner(self._policy.model, self._seed)
         self._archive.restore(self._learner)
 
-    def begin(self) -> None:
-        """Start writing to the run's folder."""
-        self._folder.begin(
-            policy=self._config.policy.name,
+    def record(self, env: str | None = None) -> None:
+        """Write the config, and with the first of them start on the run's folder."""
+        self._folder.record(
+            env=env,
+            policy=self._policy.metadata()["policy"],
             algorithm=self._algo.name,
             seed=self._seed,
             run_id=self._id,
@@ -118,6 +123,7 @@ class Run:
             **self._policy.metadata(),
             "training": self._algo.trains,
             "run_id": self._id,
+            "assignment_seed": self._seed if self._episodes.assigns else None,
             "features": [*_FEATURES, *[messages.ASSIGN] * self._episodes.assigns],
         }
         return {key: value for key, value in metadata.items() if value is not None}
@@ -138,8 +144,7 @@ class Run:
         if self._collects and self._learner is None:
             self._start_learner()
         if self._metrics is None:
-            if not self._folder.begun:
-                self.begin()
+            self.record(announced.env if announced else None)
             self._metrics = Metrics(self._folder.path, self._config, self.step, self._total_steps)
             self._logged_at = time.monotonic()
         envs = f", {sum(announced.group_sizes)} of {announced.env}" if announced else ""

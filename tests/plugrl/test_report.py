@@ -110,7 +110,7 @@ def test_shared_episodes_are_paired_by_id(runs, shell):
         lambda config: config.update(seed=2),
         lambda config: config.update(env_id="other-v1"),
         lambda config: config["server"].update(training=True),
-        lambda config: config["settings"].update(num_episodes=None),
+        lambda config: config.update(seed=None),
         lambda config: config["settings"]["env"].update(length=6),
         lambda config: config["settings"]["runner"].update(max_episode_steps=3),
     ],

@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 class Config(msgspec.Struct, kw_only=True):
     settings: dict[str, Any]
-    seed: int
+    seed: int | None
     command: list[str] = []
     versions: dict[str, str] = {}
 
@@ -33,6 +33,7 @@ class Client(Config):
 class Server(Config):
     policy: str
     algorithm: str
+    env: str | None = None
 
 
 class Summary(msgspec.Struct):

@@ -27,6 +27,7 @@ def settings_of(run: Run) -> Settings:
         found["client env id"] = run.client.env_id
     if run.server:
         found |= {"server policy": run.server.policy, "server algorithm": run.server.algorithm}
+        found |= {} if run.client else {"server env": run.server.env}
     for side, config in (("client", run.client), ("server", run.server)):
         if config:
             found |= _flags(config.settings, f"{side} --")
@@ -69,7 +70,7 @@ def experiment_of(run: Run) -> str:
 
 def env_of(run: Run) -> str:
     if run.client is None:
-        return "unknown env"
+        return (run.server.env if run.server else None) or "unknown env"
     settings = settings_of(run)
     name = settings.get("client --env.name")
     return f"{name} ({run.client.env_id})" if name else run.client.env_id
@@ -77,14 +78,9 @@ def env_of(run: Run) -> str:
 
 def episodes_of(run: Run) -> str | None:
     """Equal for evaluations in which an id means the same episode. None if that is unknown."""
-    if run.client is None or run.is_training:
+    if run.client is None or run.is_training or run.client.seed is None:
         return None
     settings, seed = settings_of(run), run.client.seed
-    if not (settings.get("client --num-episodes") or settings.get("client --total-episodes")):
-        # A client without a count takes the episodes and their seeds from a server that offers.
-        if run.server is None:
-            return None
-        seed = run.server.seed if settings.get("server --algo.assign-episodes") else seed
     env = {name: x for name, x in settings.items() if name.startswith("client --env.")}
     env.pop("client --env.render", None)
     limit = env.pop("client --env.max-episode-steps", None)

@@ -18,7 +18,7 @@ from plugrl_env_client.runner.run import Job, identity
 from plugrl_env_client.runner.table import as_text
 from plugrl_env_client.utils.registration import Family, source_file
 from plugrl_protocol.common.command import Signals
-from plugrl_protocol.common.console import say
+from plugrl_protocol.common.console import note, say
 from plugrl_protocol.common.json_files import json_encoder
 from plugrl_protocol.common.run_folder import RunFolder
 from plugrl_protocol.errors import PlugRLError
@@ -44,7 +44,7 @@ def run_client(
         clear_staging(folder.path)
         if config.runner.seed is None:
             config.runner.seed = secrets.randbelow(2**31)
-        about = {"env_id": env_id, "seed": config.runner.seed}
+        about: dict[str, Any] = {"env_id": env_id, "seed": config.runner.seed}
         process_ids = [p for p in range(config.num_procs) if config.episodes_of(p) != 0]
         results: Results | None = None
 
@@ -52,8 +52,11 @@ def run_client(
             nonlocal results
             # Only once envs step, so that a start that fails costs no earlier results.
             if results is None and report.progress.timing.env_steps:
-                server, file = identity(report.progress.server), source_file(family.env_class)
-                folder.begin(**about, server=server, env_file=file)
+                if report.progress.is_assigned:
+                    about["seed"] = report.progress.server.get("assignment_seed")
+                is_built_in = family.env_class.__module__.startswith("plugrl_env_client.")
+                file = None if is_built_in else source_file(family.env_class)
+                folder.record(**about, server=identity(report.progress.server), env_file=file)
                 results = Results(folder.path, config, process_ids, earlier, not quiet)
             if results is not None:
                 results.add(report)
@@ -66,8 +69,7 @@ def run_client(
                 clear_staging(folder.path)
             else:
                 summary = results.close(about)
-                if not quiet:
-                    say(f"{as_text(summary)}\nResults are in {folder.path}")
+                (note if quiet else say)(f"{as_text(summary)}\nResults are in {folder.path}")
         if results is None and not quiet:
             say("No episode was run, so nothing was written")
 
@@ -75,7 +77,7 @@ def run_client(
 def _continue_from(saved: dict[str, Any], env_id: str, config: ClientConfig[Any]) -> None:
     """Take the run's seed, and refuse settings that would mix two kinds of episode."""
     if config.runner.seed is None:
-        config.runner.seed = saved["seed"]
+        config.runner.seed = saved["settings"]["runner"]["seed"]
 
     def defining(env_id: str, settings: dict[str, Any]) -> dict[str, Any]:
         runner = ("seed", "replan_steps", "max_episode_steps")

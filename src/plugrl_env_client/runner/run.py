@@ -25,7 +25,7 @@ from plugrl_env_client.runner.rollout import Rollout
 from plugrl_env_client.runner.slots import Slots
 from plugrl_env_client.utils.registration import Family
 from plugrl_protocol.common.command import Signals
-from plugrl_protocol.common.console import say
+from plugrl_protocol.common.console import note, say
 from plugrl_protocol.common.run_folder import RUNS
 from plugrl_protocol.errors import PlugRLError, ProtocolError
 from plugrl_protocol.messages import ASSIGN, GOING_AWAY, STOP
@@ -227,5 +227,5 @@ class _Worker:
         self._reporter.report()
 
     def _tell(self, log: Callable[[str], None], line: str) -> None:
-        """Every worker has the same to say, so only the first is heard by default."""
-        (_log.debug if self._process_id or self._job.quiet else log)(line)
+        """Every worker has the same to say, so only the first is shown."""
+        (note if self._process_id or self._job.quiet else log)(line)

@@ -1,5 +1,6 @@
 """Log lines and progress bars, kept from overwriting each other."""
 
+import functools
 import io
 import logging
 import os
@@ -18,13 +19,15 @@ _always = logging.getLogger("plugrl_protocol.always")
 _always.setLevel(logging.INFO)
 say = _always.info
 """Show and log a line that users or their scripts wait for, whatever the log level."""
+note = functools.partial(say, extra={"log_only": True})
+"""The same for the log file alone."""
 
 
 class Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING:
             show(f"{record.levelname.lower()}: {self.format(record)}", sys.stderr)
-        else:
+        elif not hasattr(record, "log_only"):
             show(record.getMessage(), sys.stdout)
 
 

@@ -51,7 +51,7 @@ class OutputOptions:
 
 
 class RunFolder:
-    """One side's claim on a run's folder. Nothing in it changes before `begin`.
+    """One side's claim on a run's folder. Nothing in it changes before `record`.
 
     `results` lists what that side must neither mix with nor replace unasked.
     """
@@ -66,7 +66,7 @@ class RunFolder:
         self._log_file = self.path / "logs" / f"{side}.log"
         self._early_lines = logging.handlers.MemoryHandler(capacity=1)
         self.has_results = False
-        self.begun = False
+        self._begun = False
         self.saved: dict[str, Any] | None = None
         """The config of the run that is being resumed."""
 
@@ -106,9 +106,15 @@ class RunFolder:
                 "pass --resume, --overwrite or another --exp-name"
             )
 
-    def begin(self, **record: Any) -> None:
-        """Clear what is to be replaced, write the config and start the log."""
-        self.begun = True
+    def record(self, **facts: Any) -> None:
+        """Write the config. The first time, also clear what is to be replaced and start the log."""
+        if not self._begun:
+            self._begin()
+        header = {"command": sys.argv, "settings": self._options}
+        write_json(self._config_file, header | facts | {"versions": _versions()})
+
+    def _begin(self) -> None:
+        self._begun = True
         if not self._options.resume:
             self._log_stream.truncate(0)
             for path in self._results(self.path):
@@ -117,11 +123,9 @@ class RunFolder:
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
         self._early_lines.setTarget(handler)
         self._early_lines.flush()
-        header = {"command": sys.argv, "settings": self._options}
-        write_json(self._config_file, header | record | {"versions": _versions()})
 
     def _leave_no_trace(self) -> None:
-        if not self.begun and not _has_content(self._log_file):
+        if not self._begun and not _has_content(self._log_file):
             with contextlib.suppress(OSError):  # The other side may have files here.
                 self._log_file.unlink()
                 self._log_file.parent.rmdir()

@@ -144,6 +144,7 @@ def test_assigned_episodes_are_each_played_once_by_whoever_is_there(shell, env):
     server.wait()
     keys = "episode", "return", "length"
     assert shell.episodes("given", *keys) == shell.episodes("own", *keys)
+    assert shell.json("given/summary.json")["seed"] == 3
     mean = shell.json("own/summary.json")["mean_return"]
     assert shell.rows("s/metrics.jsonl")[-1]["rollout/reward"] == pytest.approx(mean)
 

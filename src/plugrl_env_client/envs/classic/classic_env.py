@@ -44,7 +44,7 @@ class ClassicEnv(BaseEnv):
 
     extra = "classic"
     requires = ("numba", "pygame")
-    truncates = True
+    truncates = is_trusted = True
     min_group_size = 512
 
     def __init__(self, config: ClassicConfig | None = None, *args: Any, **kwargs: Any) -> None:
@@ -110,12 +110,15 @@ class ClassicEnv(BaseEnv):
         return observation, rewards, terminated, truncated, {}
 
     def render_rows(self, rows: IndexArray) -> dict[str, ImageArray]:
-        if not self.config.render:
-            return {}
-        states = self._states[checked_rows(rows, self.num_envs)]
-        if not len(states):
+        return self.render_snapshots(self.snapshot_rows(rows)) if self.config.render else {}
+
+    def snapshot_rows(self, rows: IndexArray) -> np.ndarray:
+        return self._states[checked_rows(rows, self.num_envs)]
+
+    def render_snapshots(self, snapshots: np.ndarray) -> dict[str, ImageArray]:
+        if not len(snapshots):
             return {"env": self._frame(self._states[0])[None][:0]}
-        return {"env": np.array([self._frame(state) for state in states], order="C")}
+        return {"env": np.array([self._frame(state) for state in snapshots], order="C")}
 
     def close_extras(self, **kwargs: Any) -> None:
         self._spare.close()

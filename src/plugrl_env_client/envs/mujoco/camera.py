@@ -7,6 +7,7 @@ import mujoco
 import numpy as np
 
 from plugrl_env_client.envs.base_env import ImageArray
+from plugrl_env_client.envs.gl_backend import free_context, make_context_current
 from plugrl_env_client.envs.mujoco.batches import set_pose
 
 
@@ -27,7 +28,7 @@ class Camera:
 
     def draw(self, poses: np.ndarray) -> ImageArray:
         renderer = self._env.mujoco_renderer
-        renderer.viewer.make_context_current()  # Another env may have drawn since.
+        make_context_current(self._env)
         frames = np.empty((len(poses), *self._shape), np.uint8)
         for frame, pose in zip(frames, poses, strict=True):
             set_pose(self._env, pose)
@@ -36,10 +37,4 @@ class Camera:
 
     def close(self) -> None:
         atexit.unregister(self.close)
-        # The renderer is let go now, as its finaliser calls OpenGL too.
-        renderer, self._env.mujoco_renderer = self._env.mujoco_renderer, None
-        if renderer is not None:
-            # Left to the garbage collector, these buffers could be freed in another env's context.
-            renderer.viewer.make_context_current()
-            renderer.viewer.con.free()
-            renderer.close()
+        free_context(self._env)
