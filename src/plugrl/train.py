@@ -1,15 +1,18 @@
 """`plugrl train`."""
 
+import contextlib
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic
 
+import tyro
+
 from plugrl.pair import run_pair, share_of
 from plugrl.presets import preset_for
 from plugrl_env_client.cli import choose_family
 from plugrl_env_client.config import ClientConfig, EnvConfig, RunnerConfig, WorkerOptions
-from plugrl_protocol.common.command import HELP, parse, specialized
+from plugrl_protocol.common.command import HELP, UsageError, parse, specialized
 from plugrl_protocol.common.console import show
 from plugrl_protocol.common.run_folder import RUNS, OutputOptions
 from plugrl_protocol.errors import PlugRLError
@@ -50,17 +53,19 @@ def train(args: Sequence[str]) -> None:
         sizes: dict[str, Any] = {"num_envs": preset.num_envs, "num_procs": preset.num_procs}
         sizes["runner"] = RunnerConfig(groups=preset.groups)
         default = TrainConfig(env=env, policy=preset.policy, algo=preset.ppo, **sizes)
-        schema = specialized(TrainConfig, env, preset.policy, preset.ppo)
+        schema = specialized(TrainConfig, family.config_class, preset.policy, preset.ppo)
         return parse(
             schema, flags, f"plugrl train {family.uid}", default=default, description=ABOUT
         )
 
     # The defaults depend on the task, which is itself a flag.
-    env = read([flag for flag in flags if flag not in HELP], family.config_class()).env
+    env = tyro.MISSING_NONPROP
+    with contextlib.suppress(UsageError):  # The second reading says what is wrong.
+        env = read([flag for flag in flags if flag not in HELP], env).env
     config = read(flags, env)
     require_jax(config.policy)
 
-    name = config.name_run(f"{getattr(env, 'name', family.uid)}-{config.algo.name}")
+    name = config.name_run(f"{getattr(config.env, 'name', family.uid)}-{config.algo.name}")
     runner = config.runner
     if runner.seed is None and not (config.resume and config.seed is None):
         runner = replace(runner, seed=config.seed or 0)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import plugrl_env_client.envs  # noqa: F401  (registers the plugins)
 from plugrl_env_client.utils.discovery import SKIPPED, skip_warning
-from plugrl_env_client.utils.registration import FAMILIES, Family, source_file
+from plugrl_env_client.utils.registration import FAMILIES, Family
 from plugrl_protocol.errors import PlugRLError, unknown_name
 
 
@@ -38,7 +38,7 @@ def _from_file(file: Path, env_id: str | None) -> Family:
         raise PlugRLError(f"Rename {file}: Python cannot import it as {file.stem!r}")
     if env_id is not None:
         return find_family(env_id)
-    found = [family for family in FAMILIES.values() if source_file(family.env_class) == file]
+    found = [family for family in FAMILIES.values() if family.file == file]
     if len(found) != 1:
         ids = ", ".join(family.uid for family in found) or "no env"
         raise PlugRLError(f"{file} registers {ids}; name one as {file.name}:<env-id>")
@@ -47,7 +47,7 @@ def _from_file(file: Path, env_id: str | None) -> Family:
 
 def require_installed(family: Family) -> None:
     if reason := family.missing():
-        raise PlugRLError(skip_warning(family.env_class.__module__, reason))
+        raise PlugRLError(skip_warning(family.module, reason))
 
 
 def broken_plugins() -> list[str]:

@@ -120,3 +120,19 @@ def test_the_env_in_the_manual_runs(shell, dummy_port):
         dummy_port, f"{name} --env.speed 0.2 --num-envs 20 --runner.seed 0 --exp-name a"
     ).wait()
     assert {row["success"] for row in shell.episodes("a")} == {True, False}
+
+
+def test_a_file_that_registers_an_imported_class_with_a_required_flag(shell):
+    source = SOURCE.replace("@dataclass\n", "@dataclass(kw_only=True)\n").replace(
+        "float = 1.0", "float"
+    )
+    install(shell, "entry point", source)
+    (shell.folder / "site/again.py").write_text(
+        "from guess import *\n"
+        "register_env_config('again-v1')(GuessConfig)\n"
+        "register_env('again-v1', 4, choices=2)(GuessEnv)\n"
+    )
+    line = "plugrl train site/again.py --algo.train-itrs 1 --exp-name a"
+    assert "--env.prize" in shell.start(line).error()
+    shell.run(f"{line} --env.prize 3")
+    assert shell.json("a/client_config.json")["env_file"].endswith("again.py")

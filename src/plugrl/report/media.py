@@ -66,7 +66,7 @@ def _gallery(run: Run, most: int) -> Gallery:
     rows = sorted(run.episodes.recorded, key=lambda row: row.episode)
     picks = np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(int)
     shown = [clips for pick in picks if (clips := _clips(run.folder, rows[pick]))]
-    tiled = _files(run.folder, "rollout/proc_*/videos/full/images/*.mp4")
+    tiled = _files(run.folder, "rollout/proc_*/videos/full*/images/*.mp4")
     clips = [clip for clips in shown for clip in clips]
     clips += [Clip(path, None) for path in tiled[:_TILED_A_RUN]]
     return Gallery(run, clips, len(rows) - len(shown), len(tiled[_TILED_A_RUN:]))

@@ -34,7 +34,12 @@ def _pair(run: Run, baseline: Run) -> Pair:
     new, old = run.episodes, baseline.episodes
     _, here, there = np.intersect1d(new.ids, old.ids, return_indices=True)
     returns = _tally(new.returns[here] - old.returns[there])
-    return Pair(run, baseline, returns, _tally(new.success[here] - old.success[there]))
+    return Pair(run, baseline, returns, _tally(_won(new.success)[here] - _won(old.success)[there]))
+
+
+def _won(success: np.ndarray) -> np.ndarray:
+    """As in a success rate: once any episode is judged, the others were no success."""
+    return np.nan_to_num(success) if np.isfinite(success).any() else success
 
 
 def _tally(differences: np.ndarray) -> Tally:

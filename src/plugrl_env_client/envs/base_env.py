@@ -99,7 +99,7 @@ class BaseEnv(VectorEnv):
         raise NotImplementedError
 
     def render_rows(self, rows: IndexArray) -> dict[str, ImageArray]:
-        """Draw `rows` as they are now."""
+        """Draw `rows` as they are now. It must change nothing, a shared generator included."""
         return {}
 
     def snapshot_rows(self, rows: IndexArray) -> np.ndarray:

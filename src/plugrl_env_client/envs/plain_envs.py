@@ -45,12 +45,14 @@ def _scalars(infos: list[dict[str, Any]]) -> dict[str, np.ndarray]:
     """
     found: dict[str, dict[int, Any]] = {}
     for i, info in enumerate(infos):
-        for key, value in info.items():
+        for key, value in info.items() if isinstance(info, dict) else ():
             if isinstance(value, _SCALARS) or (isinstance(value, np.ndarray) and not value.ndim):
                 found.setdefault(key, {})[i] = value
     columns = {}
     for key, by_row in found.items():
-        columns[key] = values = np.array(list(by_row.values()))
+        # One row's type must not change another's.
+        is_mixed = len(set(map(type, by_row.values()))) > 1
+        columns[key] = values = np.array(list(by_row.values()), object if is_mixed else None)
         if len(values) < len(infos):
             columns[f"_{key}"] = mask = np.zeros(len(infos), bool)
             mask[list(by_row)] = True

@@ -50,8 +50,9 @@ class Recorder:
         reporter: Reporter,
         signals: Signals,
     ) -> None:
-        self.counting = 0, 1
-        """The first id and the stride, which give an episode its place in the process's count."""
+        self.counting: tuple[int, int] | None = None
+        """The plan's first id and stride, by which a re-run or resumed episode keeps its number."""
+        self._starts = 0
         self.keeps_actions = config.record_trajectory
         self._config, self._painter, self._reporter = config, painter, reporter
         self._folders = (staging / str(count) for count in itertools.count())
@@ -78,7 +79,11 @@ class Recorder:
         if self._frequency:
             if any_of(self._watched[slots]):
                 self._drop(slots)  # Broken off, and now starting again.
-            numbers = (ids - self.counting[0]) // self.counting[1] + 1
+            if self.counting is None:
+                numbers = np.arange(1, len(ids) + 1) + self._starts
+                self._starts += len(ids)
+            else:
+                numbers = (ids - self.counting[0]) // self.counting[1] + 1
             if len(chosen := (numbers % self._frequency == 0).nonzero()[0]):
                 with self._timed():
                     for slot, number in zip(

@@ -23,6 +23,8 @@ class Spool:
     def append(self, array: np.ndarray) -> None:
         if array.shape != self._shape:
             raise ValueError(f"a shape changed from {self._shape} to {array.shape} in mid-episode")
+        if not np.can_cast(array.dtype, self._dtype):
+            self._widen(np.promote_types(array.dtype, self._dtype))
         self._buffer += array.astype(self._dtype, copy=False).tobytes()
         self._count += 1
         if len(self._buffer) > _BUFFER_BYTES:
@@ -48,6 +50,13 @@ class Spool:
                 self._file.unlink()
                 shutil.copyfileobj(file, target)
         target.write(self._buffer)
+
+    def _widen(self, dtype: np.dtype) -> None:
+        """As when `reset` gives integer zeros, and `step` floats."""
+        wider = Spool(self._file.parent, np.zeros(self._shape, dtype))
+        for array in self.drain():
+            wider.append(array)
+        self._file, self._dtype, self._buffer = wider._file, dtype, wider._buffer
 
     def _flush(self) -> None:
         self._file.parent.mkdir(parents=True, exist_ok=True)

@@ -72,11 +72,13 @@ class Take:
 
     def discard(self) -> None:
         self.is_lost = True
-        for video in filter(None, self._videos.values()):
-            video.discard()
-        self._videos.clear()
-        shutil.rmtree(self.folder, ignore_errors=True)
-        self.is_done = True
+        try:
+            for video in filter(None, self._videos.values()):
+                video.discard()
+        finally:
+            self._videos.clear()
+            shutil.rmtree(self.folder, ignore_errors=True)
+            self.is_done = True
 
     def _spool(self, spools: dict[str, Spool], name: str, array: np.ndarray) -> None:
         if name not in spools:

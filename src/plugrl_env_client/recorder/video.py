@@ -1,7 +1,8 @@
 """mp4 files, through the ffmpeg that imageio-ffmpeg finds."""
 
-import contextlib
 import functools
+import os
+import select
 import shutil
 import subprocess
 import tempfile
@@ -17,10 +18,15 @@ _OUTPUT = (
     "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -c:v libx264 -preset veryfast -crf 20 -pix_fmt yuv420p "
     "-threads 1 -movflags +faststart"
 )
+STALL_S = 60.0
 
 
 class EncoderError(Exception):
     pass
+
+
+def _stalled() -> EncoderError:
+    return EncoderError(f"ffmpeg did nothing for {STALL_S:g} s")
 
 
 @functools.cache
@@ -59,14 +65,23 @@ class Video:
             stdout=subprocess.DEVNULL,
             stderr=self._complaints,
             start_new_session=True,
+            bufsize=0,
         )
+        assert self._ffmpeg.stdin is not None
+        self._pipe = self._ffmpeg.stdin
+        os.set_blocking(self._pipe.fileno(), False)
+        self._room = select.poll()
+        self._room.register(self._pipe, select.POLLOUT)
 
     def add(self, frame: np.ndarray) -> None:
-        assert self._ffmpeg.stdin is not None
         if frame.shape != self._shape:
             raise EncoderError(f"the frames changed from {self._shape} to {frame.shape}")
+        left = np.ascontiguousarray(viewable(frame)).data.cast("B")
         try:
-            self._ffmpeg.stdin.write(np.ascontiguousarray(viewable(frame)).data)
+            while left:
+                if not self._room.poll(STALL_S * 1000):
+                    raise _stalled()
+                left = left[self._pipe.write(left) or 0 :]
         except BrokenPipeError:
             raise self._failure() from None
 
@@ -82,10 +97,11 @@ class Video:
         self._file.unlink(missing_ok=True)
 
     def _end(self) -> int:
-        assert self._ffmpeg.stdin is not None
-        with contextlib.suppress(BrokenPipeError):
-            self._ffmpeg.stdin.close()
-        return self._ffmpeg.wait()
+        self._pipe.close()
+        try:
+            return self._ffmpeg.wait(STALL_S)
+        except subprocess.TimeoutExpired:
+            raise _stalled() from None
 
     def _failure(self) -> EncoderError:
         code = self._end()

@@ -1,6 +1,7 @@
 """The thread that writes recordings, behind a queue of bounded size."""
 
 import collections
+import contextlib
 import shutil
 import threading
 import time
@@ -63,7 +64,8 @@ class Writer:
                     job(*args)
             except Exception as error:  # Whatever a recording runs into, the run goes on.
                 take.problem = str(error) or repr(error)
-                take.discard()
+                with contextlib.suppress(OSError):
+                    take.discard()
             with self._changed:
                 self._bytes -= size
                 self._changed.notify_all()

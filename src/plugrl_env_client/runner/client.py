@@ -16,7 +16,7 @@ from plugrl_env_client.runner.results import EPISODES, SUMMARY, Results
 from plugrl_env_client.runner.rows import read_outcomes
 from plugrl_env_client.runner.run import Job, identity
 from plugrl_env_client.runner.table import as_text
-from plugrl_env_client.utils.registration import Family, source_file
+from plugrl_env_client.utils.registration import Family
 from plugrl_protocol.common.command import Signals
 from plugrl_protocol.common.console import note, say
 from plugrl_protocol.common.json_files import json_encoder
@@ -54,8 +54,8 @@ def run_client(
             if results is None and report.progress.timing.env_steps:
                 if report.progress.is_assigned:
                     about["seed"] = report.progress.server.get("assignment_seed")
-                is_built_in = family.env_class.__module__.startswith("plugrl_env_client.")
-                file = None if is_built_in else source_file(family.env_class)
+                is_built_in = family.module.startswith("plugrl_env_client.")
+                file = None if is_built_in else family.file
                 folder.record(**about, server=identity(report.progress.server), env_file=file)
                 results = Results(folder.path, config, process_ids, earlier, not quiet)
             if results is not None:

@@ -1,6 +1,8 @@
 """Reads the scalars in an env's `info`, which may be batched or not."""
 
+import contextlib
 import re
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -30,7 +32,7 @@ def scalars(info: dict[Any, Any], count: int, picked: np.ndarray) -> dict[str, n
 
 def column(info: dict[Any, Any], key: Any, count: int) -> np.ndarray | None:
     """A value for each of `count` rows, None in those that Gymnasium's `_key` mask leaves out."""
-    value = info[key]
+    value = _unwrapped(info[key])
     if isinstance(value, _Scalar):
         value = np.full(count, value)
     elif isinstance(value, list | tuple) and all(isinstance(x, _Scalar | None) for x in value):
@@ -51,10 +53,29 @@ def column(info: dict[Any, Any], key: Any, count: int) -> np.ndarray | None:
     return values
 
 
+def verdicts(success: np.ndarray) -> np.ndarray:
+    """1, 0, or NaN where a value is no number."""
+    if success.dtype.kind in "OU":
+        success = np.array(
+            [x if isinstance(x, Real | np.bool_) else np.nan for x in success.tolist()]
+        )
+    return np.sign(np.abs(success.astype(np.float64)))
+
+
+def _unwrapped(value: Any) -> Any:
+    """Another library's array as NumPy's."""
+    if hasattr(value, "__array__") and not isinstance(value, np.ndarray | np.generic):
+        with contextlib.suppress(Exception):  # No `info` may break a run.
+            # Unlike `np.asarray`, `tolist` also reads a tensor on a GPU.
+            return np.array(value.tolist() if hasattr(value, "tolist") else value.__array__())
+    return value
+
+
 def of_row(value: Any, count: int, row: int, depth: int = 0) -> Any:
     """One row's part of a whole `info`, as JSON can hold it. What is not batched is shared."""
     if isinstance(value, dict) and depth < _DEEPEST:
         return {plain(str(key)): of_row(x, count, row, depth + 1) for key, x in value.items()}
+    value = _unwrapped(value)
     has_length = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim)
     return plain(value[row] if has_length and len(value) == count else value, depth)
 

@@ -127,6 +127,7 @@ class _Worker:
                     self._back_off(error, failures)
         finally:
             if self._recorder:
+                self._report()  # The other rows need not wait for the last recordings.
                 self._recorder.close()
             self._report()
 
@@ -177,6 +178,8 @@ class _Worker:
         config, runner = self._config, self._config.runner
         count = config.episodes_of(self._process_id)
         is_assigned = count is None and ASSIGN in link.features
+        if is_assigned and runner.first_episode:
+            raise PlugRLError("The server assigns the episodes; leave out --runner.first-episode")
         if count is None and link.metadata.get("training") is not True:
             count = config.num_envs
         assert runner.seed is not None
@@ -190,7 +193,7 @@ class _Worker:
         self._progress.is_assigned = is_assigned
         if self._recorder:
             self._recorder.counting = (
-                (0, 1) if is_assigned else (runner.first_episode, config.num_procs)
+                None if is_assigned else (runner.first_episode, config.num_procs)
             )
         return self._driver.reset(started) if len(ids) else None
 

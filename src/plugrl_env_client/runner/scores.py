@@ -45,6 +45,7 @@ def _score(tally: Tally) -> dict[str, Any]:
         "mean_return": tally.mean_return,
         "mean_return_ci95": tally.return_interval(),
         "mean_length": tally.mean_length,
+        "judged_episodes": tally.judged,
         "success_rate": tally.success_rate,
         "success_rate_ci95": tally.success_interval(),
     }

@@ -1,7 +1,6 @@
 """The episode that each env slot is playing."""
 
 from collections.abc import Callable
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,8 @@ class Slots:
         self.chunks = np.zeros(count, np.int64)
         self.lengths = np.zeros(count, np.int64)
         self._returns = np.zeros(count)
-        self._success = np.full(count, np.nan)
+        # An episode succeeds if any step does. NaN is unknown, and `info` has the last word.
+        self._said, self._reached = np.full((2, count), np.nan)
         self._tasks: np.ndarray | None = None
         self.finished = 0
         self.hold_back: Callable[[Ended], Ended] | None = None
@@ -36,7 +36,7 @@ class Slots:
         self.playing[slots] = True
         self.episode_ids[slots], self.seeds[slots] = episode_ids, seeds
         self.chunks[slots] = self.lengths[slots] = self._returns[slots] = 0
-        self._success[slots] = np.nan
+        self._said[slots] = self._reached[slots] = np.nan
 
     def name_tasks(self, slots: np.ndarray, text: Text) -> None:
         """An episode's task is the text that it starts with, unless its `info` names one."""
@@ -64,16 +64,20 @@ class Slots:
         self._unsettled.append((at, rewards))
         info_count = len(self.playing) if whole_batch_info else rows.count
         if "success" in info and (given := infos.column(info, "success", info_count)) is not None:
-            self._judge(rows, given[at] if whole_batch_info else given)
-        elif self._threshold is not None:
-            self._judge(rows, rewards >= self._threshold)
+            said = infos.verdicts(given[at] if whole_batch_info else given)
+            self._said[at] = np.fmax(self._said[at], said)
+        if self._threshold is not None:
+            self._reached[at] = np.fmax(self._reached[at], rewards >= self._threshold)
         if not (any_of(terminated) or any_of(truncated)):
             return None
         self.settle()
         positions = (terminated | truncated).nonzero()[0]
         slots = rows.ids[positions]
         self.playing[slots] = False
-        results = self._returns[slots], self.lengths[slots], self._success[slots]
+        success = self._said[slots]
+        if self._threshold is not None:
+            success = np.where(np.isnan(success), self._reached[slots], success)
+        results = self._returns[slots], self.lengths[slots], success
         endings = Endings(positions, terminated[positions], truncated[positions], *results)
         more = infos.scalars(info, info_count, slots if whole_batch_info else positions)
         if self._tasks is not None and TASK not in more:
@@ -92,12 +96,3 @@ class Slots:
             self._returns[at] += rewards
             self.lengths[at] += 1
         self._unsettled.clear()
-
-    def _judge(self, rows: Rows, success: np.ndarray) -> None:
-        """An episode is a success if any of its steps is. NaN stands for unknown."""
-        if success.dtype.kind in "OU":
-            success = np.array(
-                [x if isinstance(x, Real | np.bool_) else np.nan for x in success.tolist()]
-            )
-        verdicts = np.sign(np.abs(success.astype(np.float64)))
-        self._success[rows.at] = np.fmax(self._success[rows.at], verdicts)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from plugrl_protocol.common.tally import estimate
+
 HEADER = ("Episodes", "Mean return (95% interval)", "Success (95% interval)", "Mean length")
 _ACTIVITIES = {
     "stepping": ("env_step_s",),
@@ -18,18 +20,12 @@ def score_rows(summary: dict[str, Any]) -> list[tuple[str, ...]]:
         (
             task,
             f"{score['episodes']:,}",
-            _estimate(score, "mean_return", ".2f"),
-            _estimate(score, "success_rate", ".1%"),
+            estimate(score["mean_return"], score["mean_return_ci95"], ".2f"),
+            estimate(score["success_rate"], score["success_rate_ci95"], ".1%"),
             "-" if score["mean_length"] is None else f"{score['mean_length']:.1f}",
         )
         for task, score in scores
     ]
-
-
-def _estimate(score: dict[str, Any], key: str, style: str) -> str:
-    value, interval = score[key], score[f"{key}_ci95"]
-    span = f" ({interval[0]:{style}} to {interval[1]:{style}})" if interval else ""
-    return "-" if value is None else f"{value:{style}}{span}"
 
 
 def time_split(summary: dict[str, Any]) -> dict[str, float]:

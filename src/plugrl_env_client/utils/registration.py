@@ -4,7 +4,8 @@
 from __future__ import annotations
 
 import copy
-import inspect
+import importlib
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +28,8 @@ class Family:
     max_episode_steps: int | None
     success_threshold: float | None
     constructor_kwargs: dict[str, Any]
+    module: str
+    """The one that registered it."""
 
     @property
     def config_class(self) -> type:
@@ -34,9 +37,14 @@ class Family:
 
         return _CONFIGS.get(self.uid.lower(), BaseEnvConfig)
 
+    @property
+    def file(self) -> Path | None:
+        file = getattr(sys.modules.get(self.module), "__file__", None)
+        return Path(file).resolve() if file else None
+
     def __reduce__(self) -> tuple[Any, ...]:
-        # Unpickling the classes imports their module, which registers the family in a worker.
-        return _registered, (self.uid, self.env_class, self.config_class)
+        # A worker registers the family anew, by importing its module.
+        return _registered, (self.uid, self.module)
 
     def missing(self) -> str | None:
         """What must be installed before the env can be built, if anything."""
@@ -70,7 +78,8 @@ FAMILIES: dict[str, Family] = {}
 _CONFIGS: dict[str, type] = {}
 
 
-def _registered(uid: str, *classes: type) -> Family:
+def _registered(uid: str, module: str) -> Family:
+    importlib.import_module(module)
     return FAMILIES[uid.lower()]
 
 
@@ -93,30 +102,23 @@ def register_env(
 ) -> Callable[[_Class], _Class]:
     """Register a `BaseEnv` subclass as the vector entry point of `uid`."""
 
+    module = sys._getframe(1).f_globals["__name__"]
+
     def register(env_class: _Class) -> _Class:
+        threshold = best_reward_threshold_for_success
+        family = Family(uid, env_class, max_episode_steps, threshold, constructor_kwargs, module)
         if known := FAMILIES.get(uid.lower()):
             # A plugin that is also run as a script registers twice, from one file.
-            if not override and _origin(known.env_class) != _origin(env_class):
+            is_again = (known.file, known.env_class.__name__) == (family.file, env_class.__name__)
+            if not (override or is_again):
                 raise PlugRLError(
-                    f"{uid} is already registered by {known.env_class.__module__}; "
+                    f"{uid} is already registered by {known.module}; "
                     "choose another id or pass override=True"
                 )
             gym.registry.pop(known.uid, None)
-        family = Family(
-            uid, env_class, max_episode_steps, best_reward_threshold_for_success, constructor_kwargs
-        )
         # A lambda, because Gymnasium deep-copies its specs and would copy a method's object.
         gym.register(uid, vector_entry_point=lambda **kwargs: family.build(**kwargs))
         FAMILIES[uid.lower()] = family
         return env_class
 
     return register
-
-
-def source_file(env_class: type) -> Path | None:
-    file = getattr(inspect.getmodule(env_class), "__file__", None)
-    return Path(file).resolve() if file else None
-
-
-def _origin(env_class: type) -> tuple[Path | None, str]:
-    return source_file(env_class), env_class.__qualname__

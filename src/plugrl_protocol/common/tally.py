@@ -1,6 +1,7 @@
 """Running statistics over finished episodes, in constant memory."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 
@@ -49,7 +50,8 @@ class Tally:
 
     @property
     def success_rate(self) -> float | None:
-        return self.successes / self.judged if self.judged else None
+        """Over all episodes once any is judged, since an env may speak up only on a success."""
+        return self.successes / self.episodes if self.judged else None
 
     def return_interval(self) -> Interval | None:
         """Student's 95% interval of the mean return."""
@@ -60,22 +62,22 @@ class Tally:
 
     def success_interval(self) -> Interval | None:
         """Wilson's 95% interval of the success rate."""
-        if not (n := self.judged):
+        if not self.judged:
             return None
+        n = self.episodes
         centre = (self.successes + _Z**2 / 2) / (n + _Z**2)
         reach = _Z * math.sqrt(self.successes * (n - self.successes) / n + _Z**2 / 4) / (n + _Z**2)
         return max(centre - reach, 0.0), min(centre + reach, 1.0)
 
     def __str__(self) -> str:
-        parts = [f"{self.episodes:,} episodes"]
-        for label, value, interval, style in (
-            ("mean return", self.mean_return, self.return_interval(), ".2f"),
-            ("success", self.success_rate, self.success_interval(), ".1%"),
-        ):
-            if value is not None:
-                span = f" (95%: {interval[0]:{style}} to {interval[1]:{style}})" if interval else ""
-                parts.append(f"{label} {value:{style}}{span}")
-        return ", ".join(parts)
+        returns = estimate(self.mean_return, self.return_interval(), ".2f")
+        success = estimate(self.success_rate, self.success_interval(), ".1%")
+        return f"{self.episodes:,} episodes, mean return {returns}, success {success}"
+
+
+def estimate(value: float | None, interval: Sequence[float] | None, style: str) -> str:
+    span = f" ({interval[0]:{style}} to {interval[1]:{style}})" if interval else ""
+    return "-" if value is None else f"{value:{style}}{span}"
 
 
 def _student_quantile(freedom: int) -> float:

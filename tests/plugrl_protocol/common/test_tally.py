@@ -17,9 +17,10 @@ def test_parts_add_up_to_students_interval_of_the_whole(count):
     assert tally.success_rate is tally.success_interval() is None
 
 
-def test_nine_of_ten_has_wilsons_interval():
-    tally = Tally.of(np.zeros(11), np.ones(11), np.array([1] * 9 + [0, np.nan]))
-    assert "success 90.0% (95%: 59.6% to 98.2%)" in str(tally)
+@pytest.mark.parametrize("last", [0, np.nan])
+def test_nine_of_ten_has_wilsons_interval(last):
+    tally = Tally.of(np.zeros(10), np.ones(10), np.array([1] * 9 + [last]))
+    assert "success 90.0% (59.6% to 98.2%)" in str(tally)
 
 
 def test_too_few_episodes_give_no_figure():
