@@ -35,6 +35,7 @@ def test_both_sides_count_the_same_steps_and_returns(trained):
     assert total / summary["episodes"] == pytest.approx(summary["mean_return"])
 
 
+@pytest.mark.slow
 def test_a_checkpoint_is_checked_against_flags_and_for_damage(trained, shell):
     shutil.copytree(trained[0].path(trained[2]), shell.path("moved"))
     source = "eval --algo.policy-checkpoint-path runs/moved"
@@ -56,8 +57,13 @@ def test_a_checkpoint_is_checked_against_flags_and_for_damage(trained, shell):
     [
         "classic-v1",
         "classic-v1 --num-procs 2",
-        "classic-v1 --num-procs 2 --num-envs 7 --runner.groups 3 --policy.action-horizon 3",
-        "whole-v1 --num-procs 2 --num-envs 5 --policy.action-horizon 4",
+        pytest.param(
+            "classic-v1 --num-procs 2 --num-envs 7 --runner.groups 3 --policy.action-horizon 3",
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(
+            "whole-v1 --num-procs 2 --num-envs 5 --policy.action-horizon 4", marks=pytest.mark.slow
+        ),
     ],
 )
 def test_the_same_command_gives_the_same_weights(shell, flags):
@@ -69,6 +75,7 @@ def test_the_same_command_gives_the_same_weights(shell, flags):
     assert first == second
 
 
+@pytest.mark.slow
 def test_seeds_differ_and_a_run_stops_at_its_exact_step(shell):
     line = "plugrl train probe-v1 ppo --algo.buffer-size 100 --algo.global-steps 250"
     shell.run(f"{line} --exp-name a")
@@ -81,6 +88,7 @@ def test_seeds_differ_and_a_run_stops_at_its_exact_step(shell):
     assert "has finished" in shell.start(f"{line} --exp-name a --resume").error()
 
 
+@pytest.mark.slow
 def test_no_failed_or_mistaken_command_costs_files(trained, shell):
     for name in "ab":
         shutil.copytree(trained[0].path(trained[2]), shell.path(name))
@@ -97,6 +105,7 @@ def test_no_failed_or_mistaken_command_costs_files(trained, shell):
     assert notes.read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_and_resume_goes_on(shell):
     line = "plugrl train classic-v1 --num-procs 2 --exp-name a --algo.global-steps"
     process = shell.start(f"{line} 1000000000 --seed 9")
@@ -116,6 +125,7 @@ def test_ctrl_c_saves_and_resume_goes_on(shell):
     assert len(set(ids)) == len(ids) and shell.json("a/summary.json")["seed"] == 9
 
 
+@pytest.mark.slow
 def test_evaluation_is_the_same_in_any_layout(shell):
     shell.run("plugrl train classic-v1 --algo.train-itrs 1 --exp-name a")
     layouts = {

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -16,12 +17,14 @@ from plugrl_env_client.recorder.files import safe_name
 VIDEO = "--recorder.record-video"
 
 
-def frames_of(file):
-    reader = imageio_ffmpeg.read_frames(str(file))
-    about = next(reader)
-    assert about["codec"] == "h264" and about["pix_fmt"].startswith("yuv420p")
-    width, height = about["size"]
-    return np.array([np.frombuffer(frame, np.uint8).reshape(height, width, 3) for frame in reader])
+def frames_of(file, fps=30):
+    output = "-f", "rawvideo", "-pix_fmt", "rgb24", "-"
+    command = imageio_ffmpeg.get_ffmpeg_exe(), "-i", file, *output
+    done = subprocess.run(command, capture_output=True, check=True)
+    about = re.search(rb"Video: h264 .* yuv420p.*, (\d+)x(\d+).*, (\d+) fps", done.stderr)
+    width, height, rate = map(int, about.groups())
+    assert rate == fps
+    return np.frombuffer(done.stdout, np.uint8).reshape(-1, height, width, 3)
 
 
 def recorded(shell, name="a"):
@@ -110,9 +113,9 @@ def test_the_tiled_video_shows_all_envs(shell, dummy_port):
     flags = "--num-envs 3 --recorder.record-full-rollout --recorder.video-fps 5 --exp-name a"
     shell.client(dummy_port, f"screen-v1 {flags}").wait()
     file = shell.path("a/rollout/proc_000/videos/full/images/camera.mp4")
-    tiles = frames_of(file)[:, 16::32, 16::32, 0].reshape(-1, 4)
+    tiles = frames_of(file, fps=5)[:, 16::32, 16::32, 0].reshape(-1, 4)
     np.testing.assert_allclose(tiles, 20 * np.minimum(np.arange(8)[:, None], [5, 6, 7, 0]), atol=4)
-    assert next(imageio_ffmpeg.read_frames(str(file)))["fps"] == 5 and not recorded(shell)
+    assert not recorded(shell)
 
 
 @pytest.mark.parametrize("env", ["classic-v1", "mujoco-v1 --env.name Hopper-v5"])

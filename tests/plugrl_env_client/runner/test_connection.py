@@ -60,6 +60,7 @@ def test_a_client_waits_for_its_server_and_for_the_next(shell):
     assert shell.episodes("a", "episode", "length") == [(i, 3) for i in range(8)]
 
 
+@pytest.mark.slow
 def test_a_client_with_no_count_follows_each_new_run(shell):
     first = shell.server("categorical-policy ppo --algo.buffer-size 64 --algo.train-itrs 1")
     client = shell.client(

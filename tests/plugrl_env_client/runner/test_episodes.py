@@ -27,7 +27,11 @@ def test_the_files_of_a_run(shell, dummy_port):
 
 
 @pytest.mark.parametrize(
-    "env", ["dummy-v1 --env.img-width 8 --env.terminated-prob 0.1", "classic-v1"]
+    "env",
+    [
+        "dummy-v1 --env.img-width 8 --env.terminated-prob 0.1",
+        pytest.param("classic-v1", marks=pytest.mark.slow),
+    ],
 )
 def test_the_layout_changes_no_episode(shell, dummy_port, env):
     layouts = {

@@ -131,7 +131,9 @@ def test_eval_counts_the_first_episodes_that_start(shell, envs):
     assert row["rollout/length"] == np.where(wins, 5, 100).mean()
 
 
-@pytest.mark.parametrize("env", ["luck-v1", "classic-v1 --runner.groups 2"])
+@pytest.mark.parametrize(
+    "env", ["luck-v1", pytest.param("classic-v1 --runner.groups 2", marks=pytest.mark.slow)]
+)
 def test_assigned_episodes_are_each_played_once_by_whoever_is_there(shell, env):
     policy = "categorical-policy eval --seed 3 --policy.action-horizon 2"
     shell.client(
@@ -149,6 +151,7 @@ def test_assigned_episodes_are_each_played_once_by_whoever_is_there(shell, env):
     assert shell.rows("s/metrics.jsonl")[-1]["rollout/reward"] == pytest.approx(mean)
 
 
+@pytest.mark.slow
 def test_clients_come_and_go_and_outlast_a_restart(shell):
     args = "categorical-policy ppo --algo.batch-size 512 --algo.global-steps 100000000 --exp-name s"
     server = shell.server(args)
