@@ -1,6 +1,8 @@
 """An observation as files."""
 
 import hashlib
+import io
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -38,21 +40,33 @@ def only_row(observation: Observation) -> tuple[dict[str, Any], dict[str, Any], 
     return images, states, str(observation.texts(1)[0])
 
 
-def save_observation(folder: Path, observation: Observation) -> None:
+def as_files(observation: Observation) -> dict[str, bytes]:
+    """By relative path."""
     images, states, text = only_row(observation)
-    folder.mkdir(parents=True)
-    (folder / "text.txt").write_text(text, encoding="utf-8", errors="replace")
-    if states:
-        (folder / "states").mkdir()
+    files = {"text.txt": text.encode(errors="replace")}
     for key, state in states.items():
-        np.save(folder / "states" / f"{safe_name(key)}.npy", state, allow_pickle=False)
-    if images:
+        np.save(content := io.BytesIO(), state, allow_pickle=False)
+        files[f"states/{safe_name(key)}.npy"] = content.getvalue()
+    for key, image in images.items():
         from PIL import Image
 
-        (folder / "images").mkdir()
-        for key, image in images.items():
-            file = folder / "images" / f"{safe_name(key)}.png"
-            Image.fromarray(viewable(image)).save(file, compress_level=1)
+        Image.fromarray(viewable(image)).save(content := io.BytesIO(), "png", compress_level=1)
+        files[f"images/{safe_name(key)}.png"] = content.getvalue()
+    return files
+
+
+def write_files(folder: Path, files: dict[str, bytes]) -> None:
+    """With few system calls, as each one hands the interpreter to the stepping thread and back."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for inner in sorted({parent for name in files for parent in Path(name).parents[:-1]}):
+        (folder / inner).mkdir()
+    for name, content in files.items():
+        descriptor = os.open(folder / name, os.O_WRONLY | os.O_CREAT, 0o666)
+        try:
+            while content:
+                content = content[os.write(descriptor, content) :]
+        finally:
+            os.close(descriptor)
 
 
 def statistics(observation: Observation) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from plugrl_env_client.recorder.files import only_row, safe_name, save_observation, statistics
+from plugrl_env_client.recorder.files import as_files, only_row, safe_name, statistics, write_files
 from plugrl_env_client.recorder.spool import Spool
 from plugrl_env_client.recorder.video import EncoderError, Video
 from plugrl_env_client.runner.painter import Frames
@@ -48,9 +48,10 @@ class Take:
             self._spool(self._steps, name, array)
 
     def add_ends(self, first: Observation, last: Observation, info: Any, describe: bool) -> None:
-        save_observation(self.folder / "obs" / "first", first)
-        save_observation(self.folder / "obs" / "last", last)
-        (self.folder / "obs" / "last" / "info.json").write_bytes(json_encoder.encode(info))
+        files = {"obs/last/info.json": json_encoder.encode(info)}
+        for end, observation in ("first", first), ("last", last):
+            files |= {f"obs/{end}/{name}": x for name, x in as_files(observation).items()}
+        write_files(self.folder, files)
         if describe:
             self.statistics = {"first": statistics(first), "last": statistics(last)}
 
