@@ -2,8 +2,8 @@
 
     uv run --extra classic --extra mujoco --extra server --group bench python benchmarks/rollout.py
 
-Each peer's settings are tried first. Then PlugRL and each peer's best take turns, and the table
-gives the medians.
+Each peer's settings are tried first. Then PlugRL and each peer's best few take turns, and the table
+gives the best median of each.
 """
 
 import argparse
@@ -19,6 +19,7 @@ from commands import run, serving
 from plugrl_protocol.common.processes import usable_cores
 
 CORES = usable_cores()
+FINALISTS = {"gymnasium": 2, "envpool": 3}
 
 
 @dataclass(frozen=True)
@@ -75,18 +76,22 @@ def in_process(case, peer, setting, seconds):
 
 
 def measure(name, case, repeats):
-    best = {}
+    trials = {}
     for peer in case.targets:
-        tried = {setting: in_process(case, peer, setting, 2) for setting in case.settings(peer)}
-        best[peer] = max(tried, key=tried.get)
+        tried = {setting: in_process(case, peer, setting, 1) for setting in case.settings(peer)}
         for setting, speed in tried.items():
             print(f"{name}: {peer} {setting}: {speed:,.0f}", file=sys.stderr)
+        # A setting with threads can have a lucky trial, so several stay in.
+        for setting in sorted(tried, key=tried.get)[-FINALISTS[peer] :]:
+            trials[peer, setting] = []
     plugrl(case)  # Fills the compilation caches.
-    speeds = {side: [] for side in ("plugrl", *best)}
+    speeds, best = {"plugrl": []}, {}
     for _ in range(repeats):
         speeds["plugrl"].append(plugrl(case))
-        for peer, setting in best.items():
-            speeds[peer].append(in_process(case, peer, setting, 4))
+        for (peer, setting), measured in trials.items():
+            measured.append(in_process(case, peer, setting, 2.5))
+    for (peer, setting), measured in sorted(trials.items(), key=lambda x: statistics.median(x[1])):
+        speeds[peer], best[peer] = measured, setting
     cells = {
         side: f"{statistics.median(x):,.0f} ({min(x):,.0f} to {max(x):,.0f})"
         for side, x in speeds.items()
