@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from plugrl_server.policy.network_policy import NetworkPolicy
 
 _log = logging.getLogger(__name__)
+_VERSION = importlib.metadata.version("plugrl")
 _ROW_EVERY_S = 1.0
 _FEATURES = (
     messages.REUSE,
@@ -57,14 +58,7 @@ class Run:
         self._archive = Archive(config, folder.path, folder.saved)
         self._seed = config.seed = config.seed or 0
         self._policy = self._start_policy()
-        if algo.trains:
-            self._id = folder.saved["run_id"] if folder.saved else secrets.token_hex(8)
-        else:
-            # Under another seed, the same assigned ids would be other episodes.
-            episodes = str(self._seed) if getattr(algo, "assign_episodes", False) else ""
-            self._id = hashlib.sha256(self._policy.fingerprint() + episodes.encode()).hexdigest()[
-                :16
-            ]
+        self._id = self._identify()
         self._learner: Learner | None = None
         self._metrics: Metrics | None = None
         self.step, self._updates, self._env_steps = 0, 0, 0
@@ -98,6 +92,15 @@ class Run:
         from plugrl_server.policy.network_policy import NetworkPolicy
 
         return NetworkPolicy(config, self._seed, device, self._algo.trains, saved)
+
+    def _identify(self) -> str:
+        """What tells a client that reconnects whether it has met these weights before."""
+        if self._algo.trains:
+            saved = self._folder.saved
+            return saved["run_id"] if saved and self._archive.resumed else secrets.token_hex(8)
+        # Under another seed, the same assigned ids would be other episodes.
+        episodes = str(self._seed) if getattr(self._algo, "assign_episodes", False) else ""
+        return hashlib.sha256(self._policy.fingerprint() + episodes.encode()).hexdigest()[:16]
 
     def _start_learner(self) -> None:
         self._learner = self._algo.learner(self._policy.model, self._seed)
@@ -139,7 +142,7 @@ class Run:
             announced.action_space if announced else None,
         )
         actor = self._policy.actor_for(env)
-        actor.inputs.select(infer.fresh.observation)
+        actor.inputs.select(infer.fresh.observation)  # A misfit must show before files are cleared.
         self.buffer.admit(announced)
         if self._collects and self._learner is None:
             self._start_learner()
@@ -224,6 +227,3 @@ class Run:
             say(f"Trained for {self.step:,} steps; saved {self._archive.latest}")
         elif self._metrics is not None and not self.is_private:
             say(f"Served {self._episodes.tally(clear=False)}")
-
-
-_VERSION = importlib.metadata.version("plugrl")

@@ -26,6 +26,7 @@ from plugrl_protocol.rows import Rows, any_of
 if TYPE_CHECKING:
     from plugrl_env_client.recorder.mosaic import Mosaic
 
+_OUTCOME = "actions", "rewards", "terminated", "truncated"
 _LIVE_TAKES = 4
 """Episodes that feed an encoder as they run. Others are encoded one at a time when they end."""
 
@@ -233,9 +234,6 @@ class Recorder:
         began = time.perf_counter() - timing.render_s
         yield
         timing.record_s += time.perf_counter() - timing.render_s - began
-
-
-_OUTCOME = "actions", "rewards", "terminated", "truncated"
 
 
 def _frames(observation: Observation) -> Frames:

@@ -46,6 +46,8 @@ class Results:
 
     def add(self, report: Report) -> None:
         process_id, blocks = report.process_id, report.blocks
+        if not self._workers:  # The bar's rate counts from the first action, not from now.
+            self._bar.start_t = self._bar.last_print_t = report.progress.first_action_at
         self._workers[process_id] = report.progress
         for recording in report.recordings:
             link = self._shelves[process_id].place(recording)
