@@ -138,6 +138,8 @@ def test_evaluation_is_the_same_in_any_layout(shell):
     one, many, best = (shell.episodes(name, "episode", "return") for name in layouts)
     assert one == many != best
     assert shell.json("best/summary.json")["action_selection"] == "deterministic"
+    shell.run("plugrl eval runs/a --seed 2 --runner.first-episode 13 --num-episodes 1 --exp-name k")
+    assert shell.episodes("k", "episode", "return") == [one[13]]
     line = "plugrl eval runs/a --total-episodes 22 --resume --exp-name one"
     assert "another policy" in shell.start(f"{line} --policy.deterministic").error()
     shell.run(line)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plugrl.report.rows import read_blocks
+from plugrl_protocol.common.json_files import read_blocks
 
 MOST_POINTS = 500
 _SCORES = ("rollout/reward", "rollout/success")

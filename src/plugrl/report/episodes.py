@@ -7,9 +7,9 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
-from plugrl.report.rows import read_blocks
 from plugrl_env_client.runner.rows import Outcomes
 from plugrl_env_client.runner.scores import Scores
+from plugrl_protocol.common.json_files import read_blocks
 
 
 class Row(msgspec.Struct, gc=False):

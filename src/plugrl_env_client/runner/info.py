@@ -53,7 +53,7 @@ def column(info: dict[Any, Any], key: Any, count: int) -> np.ndarray | None:
     return values
 
 
-def verdicts(success: np.ndarray) -> np.ndarray:
+def as_success(success: np.ndarray) -> np.ndarray:
     """1, 0, or NaN where a value is no number."""
     if success.dtype.kind in "OU":
         success = np.array(

@@ -64,7 +64,7 @@ class Slots:
         self._unsettled.append((at, rewards))
         info_count = len(self.playing) if whole_batch_info else rows.count
         if "success" in info and (given := infos.column(info, "success", info_count)) is not None:
-            said = infos.verdicts(given[at] if whole_batch_info else given)
+            said = infos.as_success(given[at] if whole_batch_info else given)
             self._said[at] = np.fmax(self._said[at], said)
         if self._threshold is not None:
             self._reached[at] = np.fmax(self._reached[at], rewards >= self._threshold)
@@ -77,12 +77,13 @@ class Slots:
         success = self._said[slots]
         if self._threshold is not None:
             success = np.where(np.isnan(success), self._reached[slots], success)
-        results = self._returns[slots], self.lengths[slots], success
-        endings = Endings(positions, terminated[positions], truncated[positions], *results)
+        returns, lengths = self._returns[slots], self.lengths[slots]
+        endings = Endings(
+            positions, terminated[positions], truncated[positions], returns, lengths, success
+        )
         more = infos.scalars(info, info_count, slots if whole_batch_info else positions)
         if self._tasks is not None and TASK not in more:
             more[TASK] = self._tasks[slots]
-        returns, lengths, success = results
         ended = Ended(
             self.episode_ids[slots], returns, lengths, endings.terminated, success, slots, more
         )

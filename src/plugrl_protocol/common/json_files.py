@@ -1,5 +1,6 @@
 """The JSON and JSON Lines files of a run."""
 
+import codecs
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import msgspec
 from plugrl_protocol.errors import PlugRLError
 
 FORMAT_VERSION = 1
+_BLOCK_BYTES = 2**20
 
 
 def _as_builtin(value: Any) -> Any:
@@ -42,21 +44,42 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
+def read_blocks(path: Path, row_type: Any) -> Iterator[list[Any]]:
+    """The rows, some thousands at a time, less a last one that is not yet whole."""
+    if not path.exists():
+        return
+    decode, number = msgspec.json.Decoder(row_type).decode, 0
+    with path.open("rb") as file:
+        while lines := file.readlines(_BLOCK_BYTES):
+            lines[0] = lines[0].removeprefix(codecs.BOM_UTF8)
+            rows = []
+            for line in lines:
+                number += 1
+                try:
+                    rows.append(decode(line))
+                except (msgspec.DecodeError, UnicodeError) as error:
+                    if not line.endswith(b"\n"):
+                        # Reading on could give the rest of this line as another.
+                        yield rows
+                        return
+                    if line.strip():
+                        raise PlugRLError(f"{path} is damaged at line {number}: {error}") from error
+            yield rows
+
+
 def recover_rows(path: Path) -> Iterator[dict[str, Any]]:
     """Read a JSON Lines file to append to it, cutting off a last line that a kill left partial."""
+    count = 0
+    for block in read_blocks(path, dict[str, Any]):
+        count += len(block)
+        yield from block
     if not path.exists():
         return
     with path.open("r+b") as file:
-        for number, line in enumerate(file, 1):
-            try:
-                text = line.decode("utf-8-sig").strip()
-                row = msgspec.json.decode(text, type=dict[str, Any]) if text else None
-            except (msgspec.DecodeError, UnicodeError) as error:
-                if line.endswith(b"\n"):
-                    raise PlugRLError(f"{path} is damaged at line {number}: {error}") from error
-                file.truncate(file.tell() - len(line))
-                return
-            if row is not None:
-                yield row
-            if not line.endswith(b"\n"):
-                file.write(b"\n")
+        last, whole = b"\n", 0
+        for last in file:
+            whole += last.endswith(b"\n") and bool(last.removeprefix(codecs.BOM_UTF8).strip())
+        if count > whole:  # The last row was read, and lacks only its newline.
+            file.write(b"\n")
+        elif not last.endswith(b"\n"):
+            file.truncate(file.tell() - len(last))

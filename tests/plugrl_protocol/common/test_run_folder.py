@@ -13,7 +13,14 @@ def test_a_name_cannot_leave_the_runs_folder(name):
 
 @pytest.mark.parametrize(
     "content",
-    [b'{"a":1}\n', b'{"a":1}', b'{"a":1}\n{"a":', b'{"a":1}\r\n\r\n', b'\xef\xbb\xbf{"a":1}\n'],
+    [
+        b'{"a":1}\n',
+        b'{"a":1}',
+        b'{"a":1}\n{"a":',
+        b'{"a":1}\r\n\r\n',
+        b'\xef\xbb\xbf\n{"a":1}',
+        b'\xef\xbb\xbf{"a":1}\n',
+    ],
 )
 def test_rows_can_be_appended_however_the_file_was_left(tmp_path, content):
     (file := tmp_path / "rows").write_bytes(content)
