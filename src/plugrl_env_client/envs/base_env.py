@@ -55,6 +55,8 @@ class BaseEnv(VectorEnv):
     """The extra that installs the modules in `requires`."""
     requires: ClassVar[tuple[str, ...]] = ()
     """Modules that the env imports once it is built."""
+    simulators: ClassVar[tuple[str, ...]] = ()
+    """Distributions whose versions can change a score, and so go into the summary."""
     truncates: ClassVar[bool] = False
     """Whether the env applies `config.max_episode_steps` itself. If not, a wrapper does."""
     is_trusted: ClassVar[bool] = False
@@ -62,6 +64,10 @@ class BaseEnv(VectorEnv):
 
     min_group_size: int = 8
     """The fewest rows whose step takes long enough to be worth a message of their own."""
+    task_period: int = 1
+    """Ids that are equal modulo this are of one task. A slot then keeps to a task while it can."""
+    reference_returns: tuple[float, float] | None = None
+    """The returns that count as 0 and as 100 in a `normalized_score`."""
     defer_images: bool = False
     """Set by the runner, which then calls `render_rows` for just the frames that it needs."""
 
