@@ -34,12 +34,12 @@ def until(condition, what="the condition"):
 
 
 class Process:
-    def __init__(self, line, folder, number, env):
+    def __init__(self, line, folder, number, closed_stdin=False, **env):
         program, *args = shlex.split(line)
         self._files = [folder / f"{number}.{name}" for name in ("out", "err")]
         with self._files[0].open("w") as out, self._files[1].open("w") as err:
             self.popen = subprocess.Popen(
-                [BIN / program, *args],
+                ["sh", "-c", 'exec "$@" <&-', "sh"] * closed_stdin + [BIN / program, *args],
                 cwd=folder,
                 env=os.environ | {"PYTHONPATH": str(PLUGINS)} | env,
                 stdin=subprocess.DEVNULL,
@@ -98,7 +98,7 @@ class Shell:
         self.folder, self._started = folder, []
 
     def start(self, line, **env):
-        self._started.append(Process(line, self.folder, len(self._started), env))
+        self._started.append(Process(line, self.folder, len(self._started), **env))
         return self._started[-1]
 
     def run(self, line, **env):

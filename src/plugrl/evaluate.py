@@ -1,6 +1,7 @@
 """`plugrl eval`."""
 
 import dataclasses
+import math
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -62,12 +63,15 @@ def evaluate(args: Sequence[str]) -> None:
     if (RUNS / config.name_run(f"eval-{run.name}")).resolve() == run:
         raise PlugRLError("--exp-name names the run itself; the scores need a folder of their own")
     if config.num_episodes is None and config.total_episodes is None:
-        config.total_episodes = _EPISODES
+        # Whole worlds, where rows share one: in a partial one, the rest would not be steered.
+        unit = config.num_envs * config.num_procs if family.env_class.rows_interact else 1
+        config.total_episodes = math.ceil(_EPISODES / unit) * unit
     if config.num_episodes and not any(x.replace("_", "-").startswith("--num-procs") for x in args):
         config.num_procs = 1  # The count is for each process, and the user asked for no others.
     if config.seed is not None:
         config.runner = dataclasses.replace(config.runner, seed=config.seed)
-    config.num_envs = min(config.num_envs, config.episodes_of(0))
+    if not family.env_class.rows_interact:
+        config.num_envs = min(config.num_envs, config.episodes_of(0))
 
     policy = NetworkConfig(**vars(config.policy))
     require_jax(policy)
@@ -100,10 +104,9 @@ def _as_trained(run: Path) -> tuple[Family, EvalFlags[Any]]:
         env.max_episode_steps = settings["runner"]["max_episode_steps"] or env.max_episode_steps
         kept = ("replan_steps", "use_env_lock", "pass_proc_id", "start_method")
         runner = RunnerConfig(**{name: settings["runner"][name] for name in kept})
-        sizes = {
-            "num_envs": min(settings["num_envs"], _MOST_ENVS),
-            "num_procs": settings["num_procs"],
-        }
+        sizes = {name: settings[name] for name in ("num_envs", "num_procs")}
+        if not family.env_class.rows_interact:
+            sizes["num_envs"] = min(sizes["num_envs"], _MOST_ENVS)
     except (KeyError, TypeError, msgspec.ValidationError) as error:
         raise PlugRLError(
             f"{file} does not describe an env that can be built: {error!r}"

@@ -37,7 +37,30 @@ _MUJOCO = Preset(
     ppo=PPOConfig(global_steps=2_998_272, buffer_size=8192, batch_size=256, learning_rate=6e-4),
 )
 
-_FAMILIES = {"classic-v1": _CLASSIC, "mujoco-v1": _MUJOCO}
+# The settings of the PPO paper, with the 10M steps of four frames that it is reported at.
+_ATARI = Preset(
+    num_envs=8,
+    policy=NetworkConfig(image_keys=("0", "1", "2", "3")),
+    ppo=PPOConfig(
+        global_steps=9_999_360,
+        buffer_size=1024,
+        batch_size=256,
+        update_epochs=4,
+        learning_rate=2.5e-4,
+        clip_coef=0.1,
+        clip_vloss=True,
+        ent_coef=0.01,
+        normalize_rewards=False,
+        clip_rewards=True,
+    ),
+)
+
+_FAMILIES = {
+    "classic-v1": _CLASSIC,
+    "mujoco-v1": _MUJOCO,
+    "d4rl-v1": _MUJOCO,
+    "atari-v1": _ATARI,
+}
 _TASKS = {
     ("mujoco-v1", "Walker2d-v5"): _tuned(_MUJOCO, learning_rate=3e-4),
     ("classic-v1", "Acrobot-v1"): _tuned(_CLASSIC, global_steps=1_024_000),

@@ -3,6 +3,7 @@
 import os
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete
@@ -161,6 +162,42 @@ class ScreenEnv(BaseEnv):
         }
         info = {"success": ended & (k % 2 == 0), "k": k, "odd": odd, **odd}
         return self.observe(), rewards, ended, np.zeros_like(ended), info
+
+
+@register_env("easel-v1")
+class EaselEnv(BaseEnv):
+    """Episode k lasts 7 + k steps. Writes what it was made to do to `work.txt`."""
+
+    resets_lazily = True
+    reference_returns = (5.0, 25.0)
+
+    def __init__(self, config, num_envs=1, process_id=None, total_processes=None):
+        super().__init__(config, num_envs, process_id, total_processes)
+        self.single_action_space = Box(-1, 1, (2,), np.float32)
+        self.state, self.work = np.zeros((num_envs, 2), int), []
+
+    def note(self, what, rows):
+        self.work += [f"{what} {k} {t}" for k, t in self.state[rows]]
+
+    def reset(self, *, seed=None, options=None):
+        rows = options["reset_indices"]
+        self.state[rows, 0], self.state[rows, 1] = options["episode_ids"], 0
+        self.note("reset", rows)
+        return Observation(self.images(self.all_rows), {"obs": self.state}), {}
+
+    def step_rows(self, rows, actions):
+        self.state[rows, 1] += 1
+        self.note("step", rows)
+        k, t = self.state[rows].T
+        seen = Observation(self.images(rows), {"obs": self.state[rows]})
+        return seen, np.ones(len(rows)), t == 7 + k, t < 0, {}
+
+    def render_rows(self, rows):
+        self.note("draw", rows)
+        return {"camera": np.zeros((len(rows), 8, 8, 3), np.uint8)}
+
+    def close_extras(self):
+        Path("work.txt").write_text("\n".join(self.work))
 
 
 if __name__ == "__main__":

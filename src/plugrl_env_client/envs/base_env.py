@@ -59,6 +59,12 @@ class BaseEnv(VectorEnv):
     """Distributions whose versions can change a score, and so go into the summary."""
     truncates: ClassVar[bool] = False
     """Whether the env applies `config.max_episode_steps` itself. If not, a wrapper does."""
+    resets_lazily: ClassVar[bool] = False
+    """Whether even its first reset may name only some rows, which spares idle ones a start."""
+    rows_interact: ClassVar[bool] = False
+    """Whether the rows share a world, so that their number is part of the task."""
+    render_flag: ClassVar[str] = "render"
+    """The config's switch for `render_rows`, which the recorder turns on in order to film."""
     is_trusted: ClassVar[bool] = False
     """Hold this very class to the contract on its first step alone, to save time."""
 

@@ -75,7 +75,8 @@ class Recorder:
     def started(self, slots: np.ndarray, ids: np.ndarray, batch: Observation) -> None:
         """`batch` is what `reset` returned."""
         is_first, self._has_started = not self._has_started, True
-        if is_first and self._config.films and not (batch.images or self._painter.draw(slots[:1])):
+        must_draw = is_first and self._config.films and not batch.images
+        if must_draw and not self._painter.draw_one(int(slots[0])):
             raise PlugRLError("There is nothing to film: the env has no images, and draws none")
         if self._frequency:
             if any_of(self._watched[slots]):
@@ -221,8 +222,7 @@ class Recorder:
         return Take(next(self._folders), self._config.video_fps, spools_frames)
 
     def _whole(self, seen: Observation, slot: int) -> Observation:
-        drawn = {key: frame.copy() for key, frame in self._painter.draw(np.array([slot])).items()}
-        return Observation(seen.images | drawn, seen.states, seen.text)
+        return Observation(seen.images | self._painter.draw_one(slot), seen.states, seen.text)
 
     def _film(self, take: Take, frames: Frames) -> None:
         size = sum(frame.nbytes for frame in frames.values())

@@ -20,7 +20,7 @@ from plugrl_env_client.utils.registration import Family
 from plugrl_protocol.common.command import Signals
 from plugrl_protocol.common.console import note, say
 from plugrl_protocol.common.json_files import json_encoder
-from plugrl_protocol.common.run_folder import RunFolder
+from plugrl_protocol.common.run_folder import RunFolder, versions_of
 from plugrl_protocol.errors import PlugRLError
 
 
@@ -45,6 +45,7 @@ def run_client(
         if config.runner.seed is None:
             config.runner.seed = secrets.randbelow(2**31)
         about: dict[str, Any] = {"env_id": env_id, "seed": config.runner.seed}
+        about["simulators"] = versions_of(family.env_class.simulators)
         process_ids = [p for p in range(config.num_procs) if config.episodes_of(p) != 0]
         results: Results | None = None
 

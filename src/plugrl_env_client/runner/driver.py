@@ -36,7 +36,8 @@ class Driver:
         base: BaseEnv = env.unwrapped
         # An env that writes `step` means it to run, even if a parent class can step rows.
         self.steps_rows = type(base).step is BaseEnv.step
-        self.min_group_size = base.min_group_size
+        self.min_group_size, self.task_period = base.min_group_size, base.task_period
+        self._resets_lazily, self._drawn = base.resets_lazily, painter.drawn
         self.action_space = describe_space(env.single_action_space, self.name)
         self.action_dtype: np.dtype = env.single_action_space.dtype
         self._latest: Observation | None = None
@@ -55,6 +56,7 @@ class Driver:
             options = {"episode_ids": ids[slots], "episode_seeds": seeds[slots]}
             result = self._env.reset(options=options | {"reset_indices": slots.copy()})
             self._ended[slots] = False
+            self._drawn.clear()
         else:
             return self._latest
         if self._checks:
@@ -70,10 +72,12 @@ class Driver:
         return batch
 
     def _first_reset(self, slots: np.ndarray) -> Any:
-        """Every row is reset. Those with no episode of their own borrow the first one's start."""
+        """Rows that must be reset, with no episode of their own, borrow the first one's start."""
         ids, seeds, idle = self._slots.episode_ids, self._slots.seeds, ~self._slots.playing
         ids[idle], seeds[idle] = ids[slots[0]], seeds[slots[0]]
-        options = {"episode_ids": ids.copy(), "episode_seeds": seeds.copy()}
+        rows = slots.copy() if self._resets_lazily else np.arange(self.num_envs)
+        options = {"episode_ids": ids[rows], "episode_seeds": seeds[rows]}
+        options |= {"reset_indices": rows} if self._resets_lazily else {}
         return self._env.reset(seed=int(seeds[slots[0]]), options=options)
 
     def step(self, rows: Rows, actions: np.ndarray) -> StepResult:
@@ -96,6 +100,7 @@ class Driver:
         info = info if isinstance(info, dict) else {}
         result = observation, np.array(rewards, np.float64), terminated, truncated, info
         if recorder:
+            self._drawn.clear()
             recorder.stepped(rows, self._slots.playing, actions, result)
         return result
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from plugrl_env_client.envs.base_env import BaseEnv, Observation
 from plugrl_env_client.runner.reports import Timing
+from plugrl_protocol.observation import join_arrays
 
 Frames = dict[str, np.ndarray]
 
@@ -24,23 +25,34 @@ class Painter:
         self.check_first: Callable[[Frames, int], None] | None = None
         self.sends_frames = self._draws and not for_video_only
         self.takes_snapshots = self._draws and type(env).snapshot_rows is not BaseEnv.snapshot_rows
+        self.drawn: dict[int, Frames] = {}
+        """What the recorder has drawn, by slot. Whoever steps or resets the env clears it."""
 
     def complete(self, observation: Observation, slots: np.ndarray) -> Observation:
         """Add the frames to an observation of `slots` that is about to be sent."""
-        if self.sends_frames and (frames := self.draw(slots)):
+        if self.sends_frames and (frames := self._draw(slots)):
             return Observation(observation.images | frames, observation.states, observation.text)
         return observation
 
-    def draw(self, slots: np.ndarray) -> Frames:
-        return self._timed(self._env.render_rows, slots) if self._draws else {}
+    def draw_one(self, slot: int) -> Frames:
+        """A copy, which also spares drawing the same moment again for the policy."""
+        if self._draws and slot not in self.drawn:
+            self.drawn[slot] = self._copied(self._env.render_rows, np.array([slot]))
+        return self.drawn.get(slot, {})
+
+    def _draw(self, slots: np.ndarray) -> Frames:
+        if not self.drawn or not any(slot in self.drawn for slot in slots.tolist()):
+            return self._timed(self._env.render_rows, slots)
+        return join_arrays([self.draw_one(slot) for slot in slots.tolist()])
 
     def snapshot(self, slot: int) -> np.ndarray:
         return self._env.snapshot_rows(np.array([slot])).copy()
 
     def draw_snapshot(self, snapshot: np.ndarray) -> Frames:
-        return {
-            key: x.copy() for key, x in self._timed(self._env.render_snapshots, snapshot).items()
-        }
+        return self._copied(self._env.render_snapshots, snapshot)
+
+    def _copied(self, render: Callable[[np.ndarray], Frames], what: np.ndarray) -> Frames:
+        return {key: frames.copy() for key, frames in self._timed(render, what).items()}
 
     def _timed(self, render: Callable[[np.ndarray], Frames], what: np.ndarray) -> Frames:
         began = time.perf_counter()

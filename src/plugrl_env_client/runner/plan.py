@@ -1,13 +1,29 @@
 """Which episodes a process plays, and with which seeds."""
 
+import collections
+from typing import Protocol
+
 import numpy as np
 
 from plugrl_protocol.seeds import EpisodeSeeds
 
 _BLOCK = 8192
+_TURNS = 64
+"""Episodes of each task that are reordered at a time. A LIBERO suite has 50."""
 
 
-class Plan:
+class Plan(Protocol):
+    def take(self, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Ids and seeds for the `free` slots, or for the first few once the plan runs out."""
+        ...
+
+    @property
+    def next_id(self) -> int:
+        """Of this process, beyond all that were taken."""
+        ...
+
+
+class InOrder:
     """Every `stride`-th id from `first`: `count` of them, or without end, less those `done`."""
 
     def __init__(
@@ -21,8 +37,12 @@ class Plan:
             self._next += len(range(first, int(done.max()) + 1, stride)) * stride
         self._ids = self._seeds = np.zeros(0, np.int64)
 
-    def take(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """The next ids and their seeds, fewer than `count` once the plan runs out."""
+    @property
+    def next_id(self) -> int:
+        return int(self._ids[0]) if len(self._ids) else self._next
+
+    def take(self, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        count = len(free)
         # Hashing a block at a time keeps the cost of a single episode to two slices.
         while len(self._ids) < count and (self._stop is None or self._next < self._stop):
             stop = self._next + max(count, _BLOCK) * self._stride
@@ -35,3 +55,35 @@ class Plan:
         ids, self._ids = self._ids[:count], self._ids[count:]
         seeds, self._seeds = self._seeds[:count], self._seeds[count:]
         return ids, seeds
+
+
+class TaskPlan:
+    """The episodes of `plan`, in an order in which a slot seldom changes task, `id % period`."""
+
+    def __init__(self, plan: Plan, period: int, slots: int) -> None:
+        self._plan, self._period = plan, period
+        self._waiting: dict[int, collections.deque[tuple[int, int]]] = {}
+        self._tasks = [-1] * slots
+
+    @property
+    def next_id(self) -> int:
+        return self._plan.next_id
+
+    def take(self, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        taken, waiting, tasks = [], self._waiting, self._tasks
+        for slot in free.tolist():
+            if not (waiting or self._refill()):
+                break
+            if tasks[slot] not in waiting:
+                tasks[slot] = max(waiting, key=lambda t: len(waiting[t]) / (1 + tasks.count(t)))
+            taken.append(waiting[tasks[slot]].popleft())
+            if not waiting[tasks[slot]]:
+                del waiting[tasks[slot]]
+        ids, seeds = np.array(taken, np.int64).reshape(-1, 2).T
+        return ids, seeds
+
+    def _refill(self) -> bool:
+        ids, seeds = self._plan.take(np.arange(_TURNS * self._period))
+        for episode in zip(ids.tolist(), seeds.tolist(), strict=True):
+            self._waiting.setdefault(episode[0] % self._period, collections.deque()).append(episode)
+        return bool(self._waiting)

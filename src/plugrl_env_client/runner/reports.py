@@ -39,6 +39,7 @@ class Progress:
     """Episodes that have started and not finished."""
     planned: int | None = None
     is_assigned: bool = False
+    reference_returns: tuple[float, float] | None = None
     server: dict[str, Any] = field(default_factory=dict)
 
 

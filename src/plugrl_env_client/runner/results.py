@@ -93,7 +93,7 @@ class Results:
         server = next((worker.server for worker in workers), {})
         summary = (
             about
-            | self._scores.summary()
+            | self._scores.summary(next((worker.reference_returns for worker in workers), None))
             | {
                 "unfinished_episodes": sum(worker.running for worker in workers),
                 "errors": sum(worker.errors for worker in workers),

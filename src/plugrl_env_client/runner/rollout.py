@@ -194,7 +194,7 @@ class Rollout:
     def _restart(self, freed: np.ndarray, assignment: Assignment | None) -> Observation | None:
         """Start what episodes there are for free slots. Returns the new batch if any started."""
         if self._plan is not None:
-            ids, seeds = self._plan.take(len(freed))
+            ids, seeds = self._plan.take(freed)
             started = freed[: len(ids)]
         elif assignment is not None:
             started, ids, seeds = assignment.slots, assignment.episode_ids, assignment.seeds

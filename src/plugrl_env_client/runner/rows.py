@@ -17,7 +17,7 @@ from plugrl_protocol.common.json_files import json_encoder, recover_rows
 from plugrl_protocol.errors import PlugRLError
 
 KEYS = ("episode", "return", "length", "terminated", "success", "process", "env")
-TASK, RECORDING = "task", "recording"
+TASK, RECORDING, NORMALIZED = "task", "recording", "normalized_score"
 _VERDICTS = np.array([False, True, None])
 
 
@@ -69,6 +69,12 @@ class Block(NamedTuple):
             tasks = [np.full(len(x.ids), None) if x.tasks is None else x.tasks for x in parts]
             columns[-1] = np.concatenate(tasks)
         return Block(b"".join(block.lines for block in blocks), Outcomes(*columns))
+
+
+def normalized(returns: Any, references: tuple[float, float]) -> Any:
+    """Returns as scores from 0, at the first of `references`, to 100."""
+    low, high = references
+    return 100 * (np.asarray(returns) - low) / (high - low)
 
 
 def verdicts(success: np.ndarray) -> np.ndarray:

@@ -19,7 +19,7 @@ from plugrl_env_client.runner.dial import locate
 from plugrl_env_client.runner.driver import Driver
 from plugrl_env_client.runner.link import Disconnected, Link
 from plugrl_env_client.runner.painter import Painter, draws_on_demand
-from plugrl_env_client.runner.plan import Plan
+from plugrl_env_client.runner.plan import InOrder, Plan, TaskPlan
 from plugrl_env_client.runner.reports import Report, Reporter
 from plugrl_env_client.runner.rollout import Rollout
 from plugrl_env_client.runner.slots import Slots
@@ -71,14 +71,16 @@ def make_env(job: Job, env_config: Any, process_id: int) -> Any:
 def run_worker(job: Job, process_id: int, signals: Signals, post: Callable[[Report], None]) -> None:
     config, family = job.config, job.family
     records = config.recorder.covers(process_id)
-    env_config, is_off = copy.copy(config.env), getattr(config.env, "render", None) is False
+    env_config, switch = copy.copy(config.env), family.env_class.render_flag
+    is_off = getattr(env_config, switch, None) is False
     for_video_only = (
         records and config.recorder.films and is_off and draws_on_demand(family.env_class)
     )
     if for_video_only:
-        env_config.render = True
+        setattr(env_config, switch, True)
     with contextlib.closing(make_env(job, env_config, process_id)) as env:
         reporter, recorder = Reporter(process_id, post), None
+        reporter.progress.reference_returns = env.unwrapped.reference_returns
         slots = Slots(env.num_envs, family.success_threshold, reporter)
         painter = Painter(env.unwrapped, reporter.progress.timing, for_video_only)
         if records and (config.recorder.frequency or config.recorder.films):
@@ -184,8 +186,10 @@ class _Worker:
             count = config.num_envs
         assert runner.seed is not None
         done = self._job.done[:0] if is_assigned else self._job.done
-        plan = Plan(runner.seed, self._first, config.num_procs, count, done)
-        ids, seeds = plan.take(config.num_envs)
+        plan: Plan = InOrder(runner.seed, self._first, config.num_procs, count, done)
+        if (period := self._driver.task_period) > 1:
+            plan = TaskPlan(plan, period, config.num_envs)
+        ids, seeds = plan.take(np.arange(config.num_envs))
         self._slots.start(started := np.arange(len(ids)), ids, seeds)
         if is_assigned:
             self._slots.playing[:] = False  # This reset only shows the server what envs observe.
@@ -203,8 +207,7 @@ class _Worker:
             return self._driver.reset(broken[:0])  # The episodes go on from where they stand.
         if self._expects_new_run and self._config.episodes_of(self._process_id) is None:
             # With no count of its own, the plan depends on the new run.
-            stride = self._config.num_procs
-            self._first += len(range(self._first, slots.episode_ids.max() + 1, stride)) * stride
+            self._first = self._plan.next_id if self._plan else self._first
             slots.playing[:] = False
             return self._join(link)
         self._progress.errors += int(np.count_nonzero(slots.lengths[broken]))

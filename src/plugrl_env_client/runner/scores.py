@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from plugrl_env_client.runner.rows import Outcomes
+from plugrl_env_client.runner.rows import NORMALIZED, Outcomes, normalized
 from plugrl_protocol.common.tally import Tally
 
 _MOST_TASKS = 500
@@ -30,9 +30,14 @@ class Scores:
         for name in present:
             self._tasks.setdefault(name, Tally()).add(_tally(outcomes.take(names == name)))
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self, references: tuple[float, float] | None = None) -> dict[str, Any]:
+        """With `references`, it has the normalised score too."""
         tasks = sorted(self._tasks.items()) if self._tasks and len(self._tasks) > 1 else []
-        return _score(self.total) | {"tasks": {name: _score(tally) for name, tally in tasks}}
+        score = _score(self.total)
+        for end in "", "_ci95":
+            if references and (returns := score[f"mean_return{end}"]) is not None:
+                score[NORMALIZED + end] = normalized(returns, references).tolist()
+        return score | {"tasks": {name: _score(tally) for name, tally in tasks}}
 
 
 def _tally(outcomes: Outcomes) -> Tally:

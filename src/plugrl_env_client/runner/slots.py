@@ -7,7 +7,7 @@ import numpy as np
 
 from plugrl_env_client.runner import info as infos
 from plugrl_env_client.runner.reports import Reporter
-from plugrl_env_client.runner.rows import TASK, Ended
+from plugrl_env_client.runner.rows import NORMALIZED, TASK, Ended, normalized
 from plugrl_protocol.messages import Endings
 from plugrl_protocol.observation import Text
 from plugrl_protocol.rows import Rows, any_of
@@ -84,6 +84,8 @@ class Slots:
         more = infos.scalars(info, info_count, slots if whole_batch_info else positions)
         if self._tasks is not None and TASK not in more:
             more[TASK] = self._tasks[slots]
+        if references := self._reporter.progress.reference_returns:
+            more[NORMALIZED] = normalized(returns, references)
         ended = Ended(
             self.episode_ids[slots], returns, lengths, endings.terminated, success, slots, more
         )

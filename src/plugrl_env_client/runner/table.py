@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from plugrl_env_client.runner.rows import NORMALIZED
 from plugrl_protocol.common.tally import estimate
 
 HEADER = ("Episodes", "Mean return (95% interval)", "Success (95% interval)", "Mean length")
@@ -41,6 +42,11 @@ def as_text(summary: dict[str, Any]) -> str:
     ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    if NORMALIZED in summary:
+        interval = summary.get(f"{NORMALIZED}_ci95")
+        lines.append(f"Normalised score: {estimate(summary[NORMALIZED], interval, '.2f')}")
+    if simulators := summary["simulators"]:
+        lines.append(f"Simulators: {', '.join(map(' '.join, simulators.items()))}")
     split = time_split(summary)
     if total := sum(split.values()):
         shares = [

@@ -11,7 +11,7 @@ import secrets
 import shutil
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -111,7 +111,8 @@ class RunFolder:
         if not self._begun:
             self._begin()
         header = {"command": sys.argv, "settings": self._options}
-        write_json(self._config_file, header | facts | {"versions": _versions()})
+        versions = {"python": platform.python_version()} | versions_of(_PACKAGES)
+        write_json(self._config_file, header | facts | {"versions": versions})
 
     def _begin(self) -> None:
         self._begun = True
@@ -136,9 +137,10 @@ def _has_content(path: Path) -> bool:
     return any(path.iterdir()) if path.is_dir() else path.exists() and path.stat().st_size > 0
 
 
-def _versions() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    for package in _PACKAGES:
+def versions_of(packages: Iterable[str]) -> dict[str, str]:
+    """Of those that are installed."""
+    versions = {}
+    for package in packages:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[package] = importlib.metadata.version(package)
     return versions

@@ -127,6 +127,8 @@ class PPOConfig(AlgorithmConfig):
     """End an update after the first epoch whose approximate KL passes this."""
     normalize_rewards: bool = True
     """Divide rewards by the running deviation of the discounted return."""
+    clip_rewards: bool = False
+    """Learn from the sign of each reward, as is usual on Atari. Reported returns stay raw."""
     save_interval: int = 100
     """Updates between checkpoints. One is also saved whenever the server stops."""
 

@@ -54,7 +54,7 @@ class PPO:
             batch.terminated | batch.truncated,
         )
         before, after = link_rows(batch.slot, ended)
-        reward: Any = batch.reward
+        reward: Any = np.sign(batch.reward) if config.clip_rewards else batch.reward
         optimizer, returns = self.state
         if config.normalize_rewards:
             returns, reward = self._scale_rewards(returns, reward, batch.slot, ended, before)

@@ -130,3 +130,17 @@ def test_workers_do_not_outlive_a_killed_parent(shell, dummy_port):
     assert client.has_descendants()
     client.popen.kill()
     until(lambda: not client.has_descendants())
+
+
+@pytest.mark.parametrize("filmed", [False, True])
+def test_nothing_is_simulated_or_drawn_that_is_not_used(shell, dummy_port, filmed):
+    video = "--recorder.record-video --recorder.episode-freq 2" * filmed
+    shell.client(dummy_port, f"easel-v1 --num-envs 5 --num-episodes 3 --exp-name a {video}").wait()
+    expected = [f"reset {k} 0" for k in range(3)]
+    for k, t in ((k, t) for k in range(3) for t in range(8 + k)):
+        expected += [f"step {k} {t}"] * (t > 0)
+        expected += [f"draw {k} {t}"] * (t % 4 == 0 or t == 7 + k or (filmed and k == 1))
+    work = (shell.folder / "work.txt").read_text().splitlines()
+    assert sorted(work) == sorted(expected)
+    assert shell.episodes("a", "normalized_score") == [(10,), (15,), (20,)]
+    assert shell.json("a/summary.json")["normalized_score"] == 15

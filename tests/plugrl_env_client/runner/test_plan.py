@@ -1,8 +1,10 @@
+import itertools
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from plugrl_env_client.runner.plan import Plan
+from plugrl_env_client.runner.plan import InOrder, TaskPlan
 from plugrl_protocol.seeds import EpisodeSeeds
 
 
@@ -16,14 +18,27 @@ from plugrl_protocol.seeds import EpisodeSeeds
 def test_a_plan_gives_each_id_that_is_not_done_once_with_its_own_seed(
     first, stride, count, bite, done
 ):
-    plan = Plan(5, first, stride, count, np.array(list(done), np.int64))
-    ids, seeds = np.hstack([plan.take(bite), plan.take(1), plan.take(count)])
+    plan = InOrder(5, first, stride, count, np.array(list(done), np.int64))
+    ids, seeds = np.hstack([plan.take(np.arange(n)) for n in (bite, 1, count)])
     assert ids.tolist() == [
         i for i in range(first, first + count * stride, stride) if i not in done
     ]
     np.testing.assert_array_equal(seeds, EpisodeSeeds(5)(ids))
-    assert not len(plan.take(1)[0])
+    assert not len(plan.take(np.arange(1))[0])
 
 
 def test_an_open_plan_goes_on_past_what_is_done():
-    assert Plan(0, 1, 2, None, np.array([1, 6])).take(3)[0].tolist() == [7, 9, 11]
+    assert InOrder(0, 1, 2, None, np.array([1, 6])).take(np.arange(3))[0].tolist() == [7, 9, 11]
+
+
+@given(st.integers(1, 4), st.integers(1, 12), st.integers(1, 500), st.randoms())
+def test_a_task_plan_gives_the_same_episodes_with_few_changes_of_task(stride, slots, count, random):
+    plan = TaskPlan(InOrder(5, 0, stride, count, np.zeros(0, np.int64)), 10, slots)
+    played = [[] for _ in range(slots)]
+    while len((taken := plan.take(np.array([slot := random.randrange(slots)])))[0]):
+        np.testing.assert_array_equal(taken[1], EpisodeSeeds(5)(taken[0]))
+        played[slot].append(int(taken[0][0]))
+    assert sorted(i for ids in played for i in ids) == list(range(0, count * stride, stride))
+    for ids in played:
+        tasks = [task for task, _ in itertools.groupby(i % 10 for i in ids)]
+        assert len(tasks) == len(set(tasks))

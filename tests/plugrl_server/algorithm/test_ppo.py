@@ -113,3 +113,10 @@ def test_a_restored_learner_makes_the_same_next_update(tmp_path):
     ppo.learn(collect(model, 1), ROWS)
     restored.learn(collect(its_model, 1), ROWS)
     assert_same((its_model.weights, restored.state), (model.weights, ppo.state))
+
+
+def test_clipped_rewards_teach_what_their_signs_would():
+    (clipping, model), (plain, other) = learner(replace(CONFIG, clip_rewards=True)), learner()
+    clipping.learn(batch := collect(model, 0), 0)
+    plain.learn(replace(batch, reward=np.sign(batch.reward)), 0)
+    assert_same(model.weights, other.weights)

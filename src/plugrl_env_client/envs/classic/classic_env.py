@@ -44,6 +44,7 @@ class ClassicEnv(BaseEnv):
 
     extra = "classic"
     requires = ("numba", "pygame")
+    simulators = ("gymnasium",)
     truncates = is_trusted = True
     min_group_size = 512
 

@@ -62,6 +62,7 @@ class GymConfig(BaseEnvConfig):
 class GymEnv(BaseEnv):
     """Any Gymnasium env by its id, those of other packages included."""
 
+    simulators = ("gymnasium",)
     truncates = True
 
     _frame_shape: tuple[int, ...] | None = None
