@@ -1,30 +1,40 @@
 """Starts JAX on the right device, with the settings that serving needs."""
 
-import importlib.metadata
 import logging
+import logging.handlers
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 from plugrl_protocol.common.processes import usable_cores
 from plugrl_protocol.errors import PlugRLError, missing_extra
+from plugrl_server import diagnosis
 from plugrl_server.policy.configs import NetworkConfig
 
 _log = logging.getLogger(__name__)
 _CACHE_BYTES = 2**29
+_PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
 
 
 def require_jax(config: NetworkConfig) -> None:
     user = "This command" if config.name == NetworkConfig.name else config.name
+    if need := missing_jax():
+        raise PlugRLError(f"{user} needs {need}")
+
+
+def missing_jax() -> str | None:
+    """What must be installed before JAX can start, if anything."""
     if sys.version_info < (3, 11):
-        raise PlugRLError(f"{user} needs JAX, and so Python 3.11 or later")
-    if reason := missing_extra("server", ("jax", "optax", "safetensors")):
-        raise PlugRLError(f"{user} needs the server extra: {reason}")
+        return "JAX, and so Python 3.11 or later"
+    reason = missing_extra("server", ("jax", "optax", "safetensors"))
+    return reason and f"the server extra: {reason}"
 
 
 def start_jax(config: NetworkConfig, repeatable: bool) -> str:
     """Returns the device's name."""
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    # JAX reads an empty value as unset, and then takes three quarters of the GPU.
+    os.environ[_PREALLOCATE] = os.getenv(_PREALLOCATE) or "false"
     flags = [
         "--xla_cpu_prefer_vector_width=512",
         *["--xla_gpu_deterministic_ops=true"] * repeatable,
@@ -33,7 +43,11 @@ def start_jax(config: NetworkConfig, repeatable: bool) -> str:
     threads = config.cpu_threads or os.getenv("PJRT_NPROC") or max(1, usable_cores() // 2)
     os.environ["PJRT_NPROC"] = str(threads)
 
-    import jax
+    diagnosis.check_versions(with_cuda=config.device != "cpu")
+    try:
+        import jax
+    except Exception as error:
+        raise diagnosis.broken_import(_one_line(error)) from error
 
     # Handing a small call to another thread takes longer than running it.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
@@ -43,29 +57,43 @@ def start_jax(config: NetworkConfig, repeatable: bool) -> str:
         jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
     if config.device == "cpu":
         jax.config.update("jax_platforms", "cpu")
-    try:
-        device = jax.devices("gpu" if _expects_gpu(config.device) else None)[0]
-    except RuntimeError as error:
-        raise PlugRLError(
-            f"JAX cannot use a GPU ({' '.join(str(error).split())}); install the cuda extra "
-            "on a machine with one, or pass --policy.device cpu"
-        ) from error
+    device = _open_device(config.device)
     return "cpu" if device.platform == "cpu" else f"{device.platform} ({device.device_kind})"
 
 
-def _expects_gpu(device: str) -> bool:
-    """Whether running on the CPU would be a fault."""
-    if device != "auto":
-        return device != "cpu"
-    is_hidden = os.getenv("CUDA_VISIBLE_DEVICES") in ("", "-1") or os.getenv("JAX_PLATFORMS")
-    if is_hidden or not any(Path("/dev").glob("nvidia[0-9]*")):
-        return False
-    if importlib.metadata.entry_points(group="jax_plugins"):
-        return True
-    _log.warning(
-        "This machine has an NVIDIA GPU, but JAX cannot use it: run `uv sync --extra cuda`"
-    )
-    return False
+def _open_device(wanted: str) -> Any:
+    import jax
+
+    # When a plugin fails, JAX only logs why, with a traceback, and carries on with the CPU.
+    logger, heard = logging.getLogger("jax"), logging.handlers.BufferingHandler(sys.maxsize)
+    heard.setLevel(logging.WARNING)
+    logger.addHandler(heard)
+    device, causes = None, []
+    try:
+        device = jax.devices()[0]
+    except Exception as error:  # Also a bare assertion, if no backend in JAX_PLATFORMS exists.
+        causes.append(_one_line(error) or f"JAX_PLATFORMS is {os.getenv('JAX_PLATFORMS')}")
+    finally:
+        logger.removeHandler(heard)
+    causes[:0] = [_one_line(r.exc_info[1]) for r in heard.buffer if r.exc_info and r.exc_info[1]]
+
+    platform, is_required = device and device.platform, wanted in ("cuda", "gpu")
+    warnings = [record.getMessage() for record in heard.buffer]
+    if wanted == "cpu":
+        warnings = []
+    elif platform != "gpu" and (is_required or platform in (None, "cpu")):
+        advice = diagnosis.explain_no_gpu(is_required, causes[0] if causes else None)
+        warnings = [advice] if advice else warnings
+    if device is None:
+        raise PlugRLError(f"JAX cannot start: {causes[-1]}")
+    for warning in warnings:
+        _log.warning("%s", warning)
+    return device
+
+
+def _one_line(error: BaseException) -> str:
+    below = f" {_one_line(error.__cause__)}" if error.__cause__ else ""
+    return " ".join(str(error).split()) + below
 
 
 def _private_cache() -> Path | None:
