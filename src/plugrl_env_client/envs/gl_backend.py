@@ -8,7 +8,14 @@ from typing import Any
 
 from plugrl_protocol.errors import PlugRLError
 
-_PROBE = "import mujoco; c = mujoco.GLContext(16, 16); c.make_current(); c.free()"
+# Without the working directory on the path, where the user's files could shadow a package.
+_IMPORT = "import sys; sys.path = list(filter(None, sys.path)); import mujoco"
+# GLFW without a display gives a context that only fails once it is used.
+_PROBE = (
+    f"{_IMPORT}; c = mujoco.GLContext(16, 16); c.make_current(); "
+    "from OpenGL import GL; assert GL.glGetString(GL.GL_VERSION); c.free()"
+)
+_PROBE_S = 60
 _PACKAGES = {"egl": "libegl1 libegl-mesa0 libgl1-mesa-dri libopengl0", "osmesa": "libosmesa6"}
 _HEADLESS_PYGAME = {
     "PYGAME_HIDE_SUPPORT_PROMPT": "1",
@@ -29,16 +36,23 @@ def choose_gl_backend() -> None:
     if sys.platform != "linux":  # MuJoCo's default needs no display server there.
         return
     chosen = os.environ.get("MUJOCO_GL")
-    if chosen and chosen not in _PACKAGES:
-        return
-    backends = [chosen] if chosen else list(_PACKAGES)
-    for backend in backends:
-        if _works(backend):
+    for backend in [chosen] if chosen else _PACKAGES:
+        if _works(backend, _PROBE):
             os.environ["MUJOCO_GL"] = backend
             return
+    commands = [f"`apt-get install {_PACKAGES[b]}`" for b in _PACKAGES if b == chosen or not chosen]
+    fixes = ["unset it"] if chosen else []
+    if commands:
+        fixes.append(f"on Debian or Ubuntu, run {' or '.join(commands)}")
     cause = f"MUJOCO_GL={chosen} does not work" if chosen else "neither EGL nor OSMesa works"
-    commands = " or ".join(f"`apt-get install {_PACKAGES[backend]}`" for backend in backends)
-    raise PlugRLError(f"Cannot render: {cause}; on Debian or Ubuntu, run {commands}")
+    raise PlugRLError(f"Cannot render: {cause}; {', or '.join(fixes)}")
+
+
+def do_without_gl() -> None:
+    """Call this before importing MuJoCo for states alone, since it loads `MUJOCO_GL` on import."""
+    chosen = os.environ.get("MUJOCO_GL")
+    if chosen and "mujoco" not in sys.modules and not _works(chosen, _IMPORT):
+        os.environ["MUJOCO_GL"] = "disable"
 
 
 def make_context_current(env: Any) -> None:
@@ -63,8 +77,11 @@ def _viewer(env: Any) -> Any:
 
 
 @functools.cache
-def _works(backend: str) -> bool:
+def _works(backend: str, code: str) -> bool:
     """Try in another process, since PyOpenGL stays with the first backend that it is given."""
-    variables = os.environ | {"MUJOCO_GL": backend}
-    probe = subprocess.run([sys.executable, "-c", _PROBE], env=variables, capture_output=True)
+    command, variables = [sys.executable, "-c", code], os.environ | {"MUJOCO_GL": backend}
+    try:
+        probe = subprocess.run(command, env=variables, capture_output=True, timeout=_PROBE_S)
+    except subprocess.TimeoutExpired:
+        return False
     return probe.returncode == 0
