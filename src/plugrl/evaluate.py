@@ -102,8 +102,8 @@ def _as_trained(run: Path) -> tuple[Family, EvalFlags[Any]]:
         catalog.require_installed(family)
         env: Any = msgspec.convert(settings["env"], family.config_class, dec_hook=lambda t, x: t(x))
         env.max_episode_steps = settings["runner"]["max_episode_steps"] or env.max_episode_steps
-        kept = ("replan_steps", "use_env_lock", "pass_proc_id", "start_method")
-        runner = RunnerConfig(**{name: settings["runner"][name] for name in kept})
+        kept = ("replan_steps", "use_env_lock", "pass_proc_id", "start_method", "hang_timeout")
+        runner = RunnerConfig(**{k: v for k, v in settings["runner"].items() if k in kept})
         sizes = {name: settings[name] for name in ("num_envs", "num_procs")}
         if not family.env_class.rows_interact:
             sizes["num_envs"] = min(sizes["num_envs"], _MOST_ENVS)

@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 from plugrl_env_client.config import ClientConfig
 from plugrl_env_client.utils.registration import Family
 from plugrl_protocol.common.command import Signals
-from plugrl_protocol.common.processes import Children, Post
+from plugrl_protocol.common.processes import Children, Crash, Post
 from plugrl_protocol.messages import API_KEY_VARIABLE
 from plugrl_server.config import ServerConfig
 
 _Config = TypeVar("_Config")
-# Long enough for an update to end and its checkpoint to be written.
+# Long enough for a compilation to end and a checkpoint to be written.
 _GRACE_S = 60
 
 
@@ -27,12 +27,15 @@ def run_pair(server: ServerConfig[Any, Any], family: Family, client: ClientConfi
     """Until both have ended. A server that does not train is ended when its client is."""
     # Only the two children know it, so no other client can join the run or upset its quotas.
     os.environ[API_KEY_VARIABLE] = secrets.token_urlsafe()
-    with Signals().held() as signals, Children(signals, grace_s=_GRACE_S) as children:
-        children.start(_SERVER, _serve, server, client.num_procs)
+    with Signals().held() as signals, Children(signals, _GRACE_S, outlast=True) as children:
+        children.start(_SERVER, "spawn", _serve, server, client.num_procs)
         for message in children.messages():
-            if isinstance(message, int):
+            if isinstance(message, Crash):
+                children.end_all(message.error())
+            elif isinstance(message, int):
                 client.server_port = message
-                children.start("The client", _play, family, client, server.algo.trains)
+                # It only starts workers and writes files, so a fork is safe, and saves its imports.
+                children.start("The client", "fork", _play, family, client, server.algo.trains)
             elif not server.algo.trains:
                 children.dismiss(_SERVER)
 

@@ -1,10 +1,12 @@
 """The client's settings. Each field is a flag."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Generic, Literal, TypeVar
 
 from plugrl_protocol.common.flags import require_at_least, require_between, require_positive
 from plugrl_protocol.common.run_folder import OutputOptions
+from plugrl_protocol.common.tcp import PeerOptions
 from plugrl_protocol.errors import PlugRLError
 from plugrl_protocol.messages import MAX_GROUPS
 from plugrl_protocol.rows import MAX_ENVS
@@ -30,13 +32,16 @@ class RunnerConfig:
     """Build envs one process at a time."""
     pass_proc_id: bool = False
     """Give the env `process_id` and `total_processes` instead of None."""
-    start_method: Literal["spawn", "fork", "forkserver"] = "spawn"
-    """How worker processes start."""
+    start_method: Literal["spawn", "fork", "forkserver", "inline"] = "spawn"
+    """How worker processes start. `inline` runs the only worker in this one, for a debugger."""
+    hang_timeout: float = 300
+    """Replace a worker that is stuck in its env for this many seconds; ten times that to build."""
 
     def __post_init__(self) -> None:
         require_between(0, 2**63 - 1, self, "seed", prefix="runner.")
         require_between(0, 2**62, self, "first_episode", prefix="runner.")
         require_at_least(1, self, "replan_steps", "max_episode_steps", prefix="runner.")
+        require_positive(self, "hang_timeout", prefix="runner.")
         require_between(1, MAX_GROUPS, self, "groups", prefix="runner.")
 
 
@@ -109,6 +114,8 @@ class WorkerOptions:
         require_between(1, MAX_ENVS, self, "num_envs")
         require_at_least(1, self, "num_procs")
         require_positive(self, "connect_timeout")
+        if self.runner.start_method == "inline" and self.num_procs > 1:
+            raise PlugRLError("--runner.start-method inline runs one worker; leave out --num-procs")
 
 
 @dataclass(kw_only=True)
@@ -131,17 +138,22 @@ class PlanOptions(WorkerOptions):
 
 
 @dataclass(kw_only=True)
-class ClientConfig(OutputOptions, PlanOptions, Generic[EnvConfig]):
+class ClientConfig(OutputOptions, PeerOptions, PlanOptions, Generic[EnvConfig]):
     """Run envs against a policy server, and record their episodes under runs/."""
 
     server_host: str = "127.0.0.1"
     """A name, an IP address, or a ws:// or wss:// URL."""
     server_port: int = 8000
     """Used unless the host is a URL with a port of its own."""
+    tls_ca: Path | None = None
+    """For wss://, trust this PEM file of certificates in place of the system's."""
     reconnect_on_server_stop: bool = False
     """When the server's run ends, wait for another instead of exiting."""
     env: EnvConfig
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        PeerOptions.__post_init__(self)
+        PlanOptions.__post_init__(self)
+        if self.tls_ca and not self.server_host.startswith("wss://"):
+            raise PlugRLError("--tls-ca needs a --server-host that starts with wss://")
         require_between(1, 65535, self, "server_port")

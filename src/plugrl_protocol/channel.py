@@ -5,17 +5,24 @@ around it, because it copies each of them several times and they are nearly all 
 """
 
 import collections
+import logging
 import os
 import ssl
 import struct
 import typing
 from collections.abc import Callable, Iterator
 
-from websockets.frames import Frame, Opcode, apply_mask
+from websockets.frames import CloseCode, Frame, Opcode, apply_mask
 from websockets.http11 import Request, Response
 from websockets.protocol import Protocol, Side, State
 
 MAX_MESSAGE_BYTES = 2**30
+SILENT = logging.Logger("websockets", logging.CRITICAL)
+"""For `websockets`, which at the debug level would log the header with the API key."""
+_WHY = b"why: "
+_MOST_SMALL_FRAMES = 256
+"""Pings and tiny fragments in one read. Each costs as much as a whole step does."""
+_KEPT_BUFFER_BYTES = 2**27
 _WHOLE_BINARY, _MASKED = 0x82, 0x80
 # At least one TLS record, or decrypted bytes could stay behind where `poll` cannot see them.
 _READ_BYTES = 2**16
@@ -42,6 +49,7 @@ class Channel:
         stream: Stream,
         protocol: Protocol,
         on_request: Callable[[Request], None] | None = None,
+        limit: int = MAX_MESSAGE_BYTES,
     ) -> None:
         stream.setblocking(False)
         self.stream, self.protocol = stream, protocol
@@ -52,18 +60,26 @@ class Channel:
         """The handshake has succeeded, and neither side has begun to close."""
         self.finished = False
         """Nothing more will be read."""
-        self._on_request = on_request
+        self.why = ""
+        """What the peer gave as the cause of its closing, besides the close reason."""
+        self._on_request, self._limit = on_request, limit
         self._is_client = protocol.side is Side.CLIENT
         self._buffer = memoryview(bytearray(2 * _READ_BYTES))
-        self._filled = 0
-        self._fragments: list[Frame] = []
+        self._filled = self._small_frames = 0
+        self._fragments = bytearray()
+        self._fragmented: Opcode | None = None
         self._masks = _random_masks()
         self.sync()
+
+    @property
+    def held_bytes(self) -> int:
+        queued = sum(map(len, self.inbox)) + sum(map(len, self.unsent))
+        return len(self._buffer) + len(self._fragments) + queued
 
     def read(self) -> None:
         """Take what the stream has, and put the messages that it completes in the inbox."""
         if len(self._buffer) - self._filled < _READ_BYTES:
-            self._buffer = memoryview(bytearray(self._buffer) + bytes(len(self._buffer)))
+            self._resize(min(2 * len(self._buffer), self._limit + 2 * _READ_BYTES))
         try:
             count = self.stream.recv_into(self._buffer[self._filled :])
         except _NOT_NOW:
@@ -76,12 +92,18 @@ class Channel:
             self.finished = True
             self.unsent.clear()
             return
-        start, end = 0, self._filled + count
+        start, end, self._small_frames = 0, self._filled + count, 0
         while start < end and (after := self._consume(start, end)) > start:
             start = after
         self._filled = end - start
         if start and self._filled:
             self._buffer[: self._filled] = self._buffer[start:end]
+        elif start > _KEPT_BUFFER_BYTES:
+            self._resize(2 * _READ_BYTES)
+
+    def _resize(self, size: int) -> None:
+        old, self._buffer = self._buffer, memoryview(bytearray(size))
+        self._buffer[: self._filled] = old[: self._filled]
 
     def _consume(self, start: int, end: int) -> int:
         """Handle one frame if it is all there, and return where it ends."""
@@ -101,13 +123,20 @@ class Channel:
             if body > end:
                 return start
             size = int.from_bytes(buffer[start + 2 : body], "big")
-            if size > MAX_MESSAGE_BYTES:
-                return self._hand_over(start, body)
+            if (total := size + len(self._fragments)) > self._limit:
+                return self._fail(CloseCode.MESSAGE_TOO_BIG, self._too_big(total), end)
         if masked:
             body += 4
         if (stop := body + size) > end:
             return start
-        if buffer[start] != _WHOLE_BINARY or masked == self._is_client or self._fragments:
+        if (
+            buffer[start] != _WHOLE_BINARY
+            or masked == self._is_client
+            or self._fragmented is not None
+        ):
+            self._small_frames += size < 126
+            if self._small_frames > _MOST_SMALL_FRAMES:
+                return self._fail(CloseCode.POLICY_VIOLATION, "Too many pings or fragments", end)
             return self._hand_over(start, stop)
         data = buffer[body:stop]
         self.inbox.append(
@@ -115,23 +144,42 @@ class Channel:
         )
         return stop
 
+    def _too_big(self, size: int) -> str:
+        flag = "" if self._is_client else " set by the server's --max-message-mib"
+        return f"A message of {size:,} bytes is over the limit of {self._limit:,}{flag}"
+
+    def _fail(self, code: CloseCode, reason: str, end: int) -> int:
+        """Close, and from here on discard what arrives."""
+        self.protocol.fail(code, reason)
+        self.sync()
+        return end
+
     def _hand_over(self, start: int, stop: int) -> int:
-        self.protocol.receive_data(bytes(self._buffer[start:stop]))
+        if self._is_client or self.protocol.close_sent is None or stop - start < 256:
+            self.protocol.receive_data(bytes(self._buffer[start:stop]))
+        else:  # A peer that is told to go and sends on is no longer worth parsing.
+            self.protocol.fail(CloseCode.ABNORMAL_CLOSURE)
         for event in self.protocol.events_received():
             if isinstance(event, Response):
                 self.response = event
             elif isinstance(event, Request):
                 assert self._on_request is not None
                 self._on_request(event)
-            elif event.opcode in (Opcode.TEXT, Opcode.BINARY, Opcode.CONT):
-                self._fragments.append(event)
-                if event.fin:
-                    data = b"".join(frame.data for frame in self._fragments)
-                    is_text = self._fragments[0].opcode is Opcode.TEXT
-                    self.inbox.append(data.decode(errors="replace") if is_text else data)
-                    self._fragments.clear()
+            else:
+                self._take(event)
         self.sync()
         return stop
+
+    def _take(self, frame: Frame) -> None:
+        if frame.opcode is Opcode.PING and bytes(frame.data).startswith(_WHY):
+            self.why = bytes(frame.data).removeprefix(_WHY).decode(errors="replace")
+        elif frame.opcode in (Opcode.TEXT, Opcode.BINARY, Opcode.CONT):
+            self._fragmented = self._fragmented or frame.opcode
+            self._fragments += frame.data
+            if frame.fin:
+                data, is_text = self._fragments, self._fragmented is Opcode.TEXT
+                self.inbox.append(data.decode(errors="replace") if is_text else bytes(data))
+                self._fragments, self._fragmented = bytearray(), None
 
     def sync(self) -> None:
         """Send what `protocol` wants sent, and follow its state."""
@@ -178,10 +226,13 @@ class Channel:
         except OSError:
             unsent.clear()  # Reading will find the end, and the close frame if one came first.
 
-    def close(self, code: int, reason: str = "", text: str | None = None) -> None:
-        """Begin the closing handshake, after a last text message if one is given."""
-        if self.is_open:
-            if text is not None:
-                self.protocol.send_text(text.encode())
-            self.protocol.send_close(code, reason)
-            self.sync()
+    def close(self, code: int, reason: str = "", why: str = "") -> None:
+        """Begin the closing handshake, after saying `why` if that is given."""
+        if not self.is_open:
+            return
+        if why and code == CloseCode.POLICY_VIOLATION:
+            self.protocol.send_text(why.encode(errors="replace"))
+        elif why:  # Version 1 fixes the other reasons, and takes any text message as fatal.
+            self.protocol.send_ping((_WHY + why.encode(errors="replace"))[:125])
+        self.protocol.send_close(code, reason)
+        self.sync()

@@ -9,7 +9,10 @@ import msgpack
 import numpy as np
 
 from plugrl_protocol.errors import ProtocolError
+from plugrl_protocol.rows import MAX_ENVS
 
+MAX_AXES, MAX_KEYS, MAX_VALUES = 32, 1024, 2**21
+"""Of an array; of a map; and in all of a message's lists and maps."""
 _TYPESTR = re.compile(r"[<>|=]?[biufU][0-9]{1,7}")
 
 
@@ -46,9 +49,13 @@ def _encode(value: Any) -> dict[bytes, Any]:
 
 def _decode(fields: dict[Any, Any]) -> Any:
     if b"__ndarray__" in fields:
-        return array_from(fields[b"dtype"], fields[b"shape"], memoryview(fields[b"data"]))
+        if type(shape := fields[b"shape"]) is not list or len(shape) > MAX_AXES:
+            raise ProtocolError(f"an array's shape must be a list of up to {MAX_AXES} sizes")
+        return array_from(fields[b"dtype"], shape, memoryview(fields[b"data"]))
     if b"__npgeneric__" in fields:
-        return wire_dtype(fields[b"dtype"]).type(fields[b"data"])
+        if not isinstance(value := fields[b"data"], int | float | str):
+            raise ProtocolError(f"a NumPy scalar cannot be a {type(value).__name__}")
+        return wire_dtype(fields[b"dtype"]).type(value)
     return fields
 
 
@@ -57,7 +64,20 @@ def pack(message: Any) -> bytes:
 
 
 def unpack(frame: bytes) -> Any:
+    left = MAX_VALUES
+
+    # One byte can stand for a whole Python object, so a large message could cost far more.
+    def counted(values: Any) -> Any:
+        nonlocal left
+        if (left := left - len(values) - 1) < 0:
+            raise ProtocolError(f"a message has over {MAX_VALUES:,} values outside its arrays")
+        return _decode(values) if type(values) is dict else values
+
+    hooks = {"object_hook": _decode}
+    if len(frame) > MAX_VALUES:
+        hooks = {"object_hook": counted, "list_hook": counted}
+    longest = min(len(frame), MAX_ENVS)
     try:
-        return msgpack.unpackb(frame, object_hook=_decode)
+        return msgpack.unpackb(frame, max_array_len=longest, max_map_len=MAX_KEYS, **hooks)
     except (ValueError, TypeError, KeyError, OverflowError) as error:
         raise ProtocolError(f"a message does not decode: {error!r:.200}") from error

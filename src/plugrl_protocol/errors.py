@@ -17,6 +17,12 @@ class Refusal(PlugRLError):
     """The server cannot serve this client, and reconnecting would not help."""
 
 
+def printable(text: str, longest: int = 1000) -> str:
+    """A peer's words, unable to steer a terminal, forge a log line or fill a disk."""
+    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:longest])
+    return shown + "..." * (len(text) > longest)
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> PlugRLError:
     names = sorted(known)
     close = difflib.get_close_matches(name, names, n=1)

@@ -20,7 +20,7 @@ PACKED = "packed-steps"
 
 MAX_GROUPS = 256
 
-NORMAL, GOING_AWAY, REFUSED, SERVER_ERROR = 1000, 1001, 1008, 1011
+NORMAL, GOING_AWAY, REFUSED, TOO_BIG, SERVER_ERROR = 1000, 1001, 1008, 1009, 1011
 STOP, RESYNC, FEEDBACK_TIMEOUT = "plugrl-server-stop", "plugrl-server-resync", "Feedback timeout"
 FAULT = "Internal server error."
 

@@ -4,21 +4,23 @@ It carries the same messages as `plain`, at a fraction of the cost for small bat
 fixed type travel as bare little-endian bytes, and what is empty or implied is left out.
 """
 
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 
 from plugrl_protocol import checks
-from plugrl_protocol.codec import array_bytes, array_from
+from plugrl_protocol.codec import MAX_AXES, MAX_KEYS, array_bytes, array_from
 from plugrl_protocol.errors import ProtocolError
 from plugrl_protocol.messages import Action, Endings, Feedback, Fresh, Infer
 from plugrl_protocol.observation import Observation
-from plugrl_protocol.rows import Rows, all_of
+from plugrl_protocol.rows import MAX_ENVS, Rows, all_of
 
-_Array = tuple[str, tuple[int, ...], memoryview]
+_Array = tuple[str, Annotated[tuple[int, ...], msgspec.Meta(max_length=MAX_AXES)], memoryview]
+_Arrays = Annotated[dict[str, _Array], msgspec.Meta(max_length=MAX_KEYS)]
 _Rows = tuple[int, int] | bytes
-_Observation = tuple[dict[str, _Array], dict[str, _Array], str | list[str] | None]
+_Texts = Annotated[list[str], msgspec.Meta(max_length=MAX_ENVS)]
+_Observation = tuple[_Arrays, _Arrays, str | _Texts | None]
 _Feedback = tuple[_Rows, _Observation, bytes, int | bytes, bytes | None]
 _Fresh = tuple[_Observation, bytes]
 

@@ -45,6 +45,8 @@ class Rows:
     @staticmethod
     def checked(ids: np.ndarray) -> "Rows":
         """For indices that came from a peer."""
+        if len(ids) > MAX_ENVS:
+            raise ProtocolError(f"a message may name {MAX_ENVS:,} envs")
         rows = Rows.of(ids)
         if rows.at is rows.ids:
             ordered = np.sort(ids)

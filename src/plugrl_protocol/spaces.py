@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from plugrl_protocol.errors import ProtocolError
+from plugrl_protocol.rows import MAX_ENVS
 
 _MAX_AXES = 8
 
@@ -23,12 +24,10 @@ class ActionSpace:
     discrete: bool = False
 
     def __post_init__(self) -> None:
-        if not (
-            len(self.low) == len(self.high) == self.size > 0 and min(self.shape, default=1) > 0
-        ):
-            raise ProtocolError(f"an action of shape {self.shape} needs bounds for each number")
         if len(self.shape) > _MAX_AXES:
             raise ProtocolError(f"an action may have {_MAX_AXES} axes")
+        if not (len(self.low) == len(self.high) == self.size and min(self.shape, default=1) > 0):
+            raise ProtocolError(f"an action of shape {self.shape} needs bounds for each number")
         low, high = self.bounds()
         if not (low <= high).all() or (self.discrete and not np.isfinite(high - low).all()):
             raise ProtocolError("the action bounds are in the wrong order, or missing")
@@ -74,3 +73,8 @@ class Announcement:
     group_sizes: tuple[int, ...]
     """Envs in each group."""
     process_id: int = 0
+
+    def __post_init__(self) -> None:
+        sizes = self.group_sizes
+        if not (sizes and min(sizes) > 0 and sum(sizes) <= MAX_ENVS):
+            raise ProtocolError(f"the groups must have from 1 to {MAX_ENVS:,} envs")

@@ -1,5 +1,6 @@
 """Waits on channels, and keeps them answering while their owner is busy."""
 
+import math
 import os
 import select
 import threading
@@ -13,6 +14,10 @@ from plugrl_protocol.channel import Channel
 _SPIN_S = 500e-6
 _TICK_S = 0.1
 _HANDSHAKE_S, _CLOSE_S = 10.0, 2.0
+_MOST_QUEUED = 2048
+"""Messages in an inbox or unsent. A conversation has at most two for each group."""
+_MOST_PENDING = 1024
+"""Connections that are opening or closing."""
 _BOTH_WAYS = select.POLLIN | select.POLLOUT
 
 
@@ -20,10 +25,11 @@ class Switchboard:
     """All reading and writing happens on the owner's thread, so a message wakes nothing else.
 
     Only when the owner stays away, in a long env step or update, does a second thread stand in. It
-    accepts connections, answers pings and fills inboxes.
+    accepts connections, answers pings and fills inboxes, until the channels hold `most_bytes`.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, most_bytes: float = math.inf) -> None:
+        self._most_bytes = most_bytes
         self._poller = select.poll()
         self._channels: dict[int, Channel] = {}
         self._listeners: dict[int, Callable[[], Channel | None]] = {}
@@ -52,12 +58,14 @@ class Switchboard:
             if channel.unsent:
                 self._review(channel)
 
-    def hang_up(
-        self, channel: Channel, code: int, reason: str = "", text: str | None = None
-    ) -> None:
+    def held_bytes(self) -> dict[Channel, int]:
+        with self._lock:
+            return {channel: channel.held_bytes for channel in self._channels.values()}
+
+    def hang_up(self, channel: Channel, code: int, reason: str = "", why: str = "") -> None:
         with self._lock:
             if channel.is_open:
-                channel.close(code, reason, text)
+                channel.close(code, reason, why)
                 self._deadlines[channel] = time.monotonic() + _CLOSE_S
                 self._review(channel)
 
@@ -110,9 +118,11 @@ class Switchboard:
                     channel.flush()
                     self._review(channel)
                 self._news[channel] = None
-            elif channel := self._listeners[fileno]():
+            elif fileno in self._listeners and (channel := self._listeners[fileno]()):
                 self._add(channel)
                 self._deadlines[channel] = time.monotonic() + _HANDSHAKE_S
+                if len(self._deadlines) > _MOST_PENDING:
+                    self._drop(next(iter(self._deadlines)))
         if self._deadlines:
             now = time.monotonic()
             for channel in [c for c, deadline in self._deadlines.items() if deadline < now]:
@@ -132,7 +142,8 @@ class Switchboard:
         # would reset the connection before our last words are read.
         is_heard = protocol.close_rcvd is not None or protocol.close_sent is None
         has_ended = protocol.side is Side.SERVER and protocol.eof_sent and is_heard
-        if channel.finished or (has_ended and not channel.unsent):
+        is_deaf = len(channel.unsent) > _MOST_QUEUED
+        if channel.finished or is_deaf or (has_ended and not channel.unsent):
             self._drop(channel)
             return
         if protocol.close_expected():
@@ -157,7 +168,18 @@ class Switchboard:
             busy = not self._closed.wait(_TICK_S)
             while busy and not self._attended and self._lock.acquire(blocking=False):
                 try:
-                    self._serve(events := self._poller.poll(1))
+                    self._serve(events := self._affordable(self._poller.poll(1)))
                     busy = bool(events)
                 finally:
                     self._lock.release()
+
+    def _affordable(self, events: list[tuple[int, int]]) -> list[tuple[int, int]]:
+        """Nobody empties the inboxes just now, so what does not fit must wait in its socket."""
+        channels = self._channels
+        is_full = events and sum(x.held_bytes for x in channels.values()) > self._most_bytes
+        return [
+            (fileno, event)
+            for fileno, event in events
+            if not ((x := channels.get(fileno)) and x.is_open)
+            or not (is_full or len(x.inbox) > _MOST_QUEUED)
+        ]

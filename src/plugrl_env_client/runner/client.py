@@ -1,6 +1,7 @@
 """A whole run of the client, from claiming its folder to its summary."""
 
 import secrets
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +9,10 @@ import msgspec
 import numpy as np
 
 from plugrl_env_client.config import ClientConfig
-from plugrl_env_client.recorder.shelf import ROLLOUT, clear_staging
+from plugrl_env_client.recorder.shelf import ROLLOUT, STAGING, clear_staging
 from plugrl_env_client.recorder.video import find_ffmpeg
-from plugrl_env_client.runner.pool import run_workers
+from plugrl_env_client.runner.plan import Remaining
+from plugrl_env_client.runner.pool import Pool
 from plugrl_env_client.runner.reports import Report
 from plugrl_env_client.runner.results import EPISODES, SUMMARY, Results
 from plugrl_env_client.runner.rows import read_outcomes
@@ -62,9 +64,18 @@ def run_client(
             if results is not None:
                 results.add(report)
 
+        def retire(process_id: int) -> None:
+            shutil.rmtree(folder.path / STAGING / str(process_id), ignore_errors=True)
+            if results is not None:
+                results.retire(process_id)
+
+        server, jobs = folder.saved["server"] if folder.saved else None, []
+        for process_id in process_ids:
+            remaining = Remaining(config.runner.first_episode + process_id, config.num_procs)
+            remaining.strike(done)
+            jobs.append(Job(family, config, process_id, remaining, server, quiet))
         try:
-            server = folder.saved["server"] if folder.saved else None
-            run_workers(Job(family, config, done, server, quiet), process_ids, signals, take)
+            Pool(jobs, take, retire).run(signals)
         finally:
             if results is None:
                 clear_staging(folder.path)

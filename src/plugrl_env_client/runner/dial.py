@@ -6,15 +6,16 @@ import socket
 import ssl
 import time
 from collections.abc import Callable
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from websockets.client import ClientProtocol
 from websockets.exceptions import InvalidURI
 from websockets.uri import WebSocketURI, parse_uri
 
-from plugrl_protocol.channel import MAX_MESSAGE_BYTES, Channel
+from plugrl_protocol.channel import MAX_MESSAGE_BYTES, SILENT, Channel
 from plugrl_protocol.common import tcp
-from plugrl_protocol.errors import PlugRLError
+from plugrl_protocol.errors import PlugRLError, printable
 from plugrl_protocol.messages import API_KEY_VARIABLE
 from plugrl_protocol.switchboard import Switchboard
 
@@ -39,16 +40,31 @@ def locate(host: str, port: int) -> WebSocketURI:
 
 
 def dial(
-    board: Switchboard, uri: WebSocketURI, timeout: float, on_wait: Callable[[], None]
+    board: Switchboard,
+    uri: WebSocketURI,
+    timeout: float,
+    on_wait: Callable[[], None],
+    tls_ca: Path | None = None,
+    peer_timeout: int = tcp.PeerOptions.peer_timeout,
 ) -> Channel:
     """Keep trying for `timeout` seconds. The server's first message is in the channel's inbox."""
     where = tcp.host_and_port(uri.host, uri.port)
     deadline, pause, has_said = time.monotonic() + timeout, 0.02, False
+    tls = _trusting(tls_ca) if uri.secure else None
     while True:
         try:
-            channel = _open(uri, min(max(deadline - time.monotonic(), 0.1), 5))
+            channel = _open(uri, min(max(deadline - time.monotonic(), 0.1), 5), tls, peer_timeout)
+        except ssl.SSLCertVerificationError as error:
+            raise PlugRLError(
+                f"TLS with {where} failed: {error.verify_message}; "
+                "--tls-ca takes a certificate to trust, which must name that host"
+            ) from None
+        except ssl.SSLEOFError:  # As when a server is killed.
+            problem = "it broke off TLS; one without --tls-cert takes ws://"
         except ssl.SSLError as error:
-            raise PlugRLError(f"TLS with {where} failed: {error}") from None
+            raise PlugRLError(
+                f"TLS with {where} failed: {error}; a server without --tls-cert takes ws://"
+            ) from None
         except OSError as error:
             problem = error.strerror or str(error)
         else:
@@ -64,7 +80,7 @@ def dial(
             if channel.inbox:
                 return channel
             _check_handshake(channel, where)
-            problem = "it closed the connection"
+            problem = "it closed the connection" + "; one with --tls-cert takes wss://" * (not tls)
         if time.monotonic() >= deadline:
             raise PlugRLError(
                 f"No server at {where} after {timeout:g} s ({problem}); check --server-host and "
@@ -78,12 +94,21 @@ def dial(
         on_wait()
 
 
-def _open(uri: WebSocketURI, timeout: float) -> Channel:
+def _trusting(tls_ca: Path | None) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=tls_ca)
+    except OSError as error:
+        raise PlugRLError(f"Cannot read --tls-ca {tls_ca}: {error}") from None
+
+
+def _open(
+    uri: WebSocketURI, timeout: float, tls: ssl.SSLContext | None, peer_timeout: int
+) -> Channel:
     connection = socket.create_connection((uri.host, uri.port), timeout)
-    tcp.tune(connection)
-    if uri.secure:
-        connection = ssl.create_default_context().wrap_socket(connection, server_hostname=uri.host)
-    protocol = ClientProtocol(uri, max_size=MAX_MESSAGE_BYTES)
+    tcp.tune(connection, peer_timeout)
+    if tls:
+        connection = tls.wrap_socket(connection, server_hostname=uri.host)
+    protocol = ClientProtocol(uri, max_size=MAX_MESSAGE_BYTES, logger=SILENT)
     request = protocol.connect()
     if key := os.environ.get(API_KEY_VARIABLE, "").strip():
         if not (key.isascii() and key.isprintable()):
@@ -101,4 +126,4 @@ def _check_handshake(channel: Channel, where: str) -> None:
     if response is not None and response.status_code == 401:
         raise PlugRLError(f"{where} refused the API key; set {API_KEY_VARIABLE} to the server's")
     if not isinstance(error.__cause__, EOFError):
-        raise PlugRLError(f"{where} is not a PlugRL server: {error}")
+        raise PlugRLError(f"{where} is not a PlugRL server: {printable(str(error))}")

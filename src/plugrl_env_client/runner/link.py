@@ -3,29 +3,45 @@
 from collections.abc import Callable
 from typing import Any
 
-from websockets.uri import WebSocketURI
-
-from plugrl_env_client.runner.dial import dial
+from plugrl_env_client.config import ClientConfig
+from plugrl_env_client.runner.dial import dial, locate
 from plugrl_protocol import packed, plain
-from plugrl_protocol.channel import MAX_MESSAGE_BYTES
-from plugrl_protocol.errors import PlugRLError, ProtocolError
-from plugrl_protocol.messages import NORMAL, PACKED, PROTOCOL_VERSION, STOP, Action, Feedback, Infer
+from plugrl_protocol.errors import PlugRLError, ProtocolError, printable
+from plugrl_protocol.messages import (
+    NORMAL,
+    PACKED,
+    PROTOCOL_VERSION,
+    STOP,
+    TOO_BIG,
+    Action,
+    Feedback,
+    Infer,
+)
 from plugrl_protocol.switchboard import Switchboard
 
 
 class Disconnected(Exception):
-    def __init__(self, code: int | None, reason: str) -> None:
-        super().__init__(f"closed with {code} {reason}".strip() if code else "the connection broke")
+    def __init__(self, code: int | None = None, reason: str = "", why: str = "") -> None:
+        said = ": ".join(filter(None, [f"closed with {code} {reason}".strip(), why]))
+        super().__init__(printable(said) if code else "the connection broke")
         self.run_finished = reason == STOP
 
 
 class Link:
     """`on_wait` is called a few times a second while nothing arrives."""
 
-    def __init__(self, uri: WebSocketURI, timeout: float, on_wait: Callable[[], None]) -> None:
+    def __init__(self, config: ClientConfig[Any], on_wait: Callable[[], None]) -> None:
+        uri = locate(config.server_host, config.server_port)
         self._board, self._on_wait = Switchboard(), on_wait
         try:
-            self._channel = dial(self._board, uri, timeout, on_wait)
+            self._channel = dial(
+                self._board,
+                uri,
+                config.connect_timeout,
+                on_wait,
+                config.tls_ca,
+                config.peer_timeout,
+            )
             self.metadata = self._greeting()
         except BaseException:
             self.close()
@@ -50,15 +66,9 @@ class Link:
             frames = [packed.encode_step(feedback, infer)]
         else:
             frames = plain.encode_step(feedback, infer, self.features)
-        for frame in frames:
-            if len(frame) > MAX_MESSAGE_BYTES:
-                raise PlugRLError(
-                    f"A message of {len(frame) >> 20} MiB is over the limit of "
-                    f"{MAX_MESSAGE_BYTES >> 20} MiB; lower --num-envs or raise --runner.groups"
-                )
         self._board.send(self._channel, frames)
         # The server should have all of this group's request before the next group steps.
-        while self._channel.unsent:
+        while self._channel.unsent and self._channel.is_open:
             self._wait()
 
     def receive(self) -> Action:
@@ -73,13 +83,17 @@ class Link:
     def _next_frame(self) -> bytes:
         channel = self._channel
         while not channel.inbox:
-            if channel.finished:
-                close = channel.protocol.close_rcvd
-                raise Disconnected(close.code, close.reason) if close else Disconnected(None, "")
+            close = channel.protocol.close_rcvd
+            if close and close.code == TOO_BIG:
+                raise PlugRLError(f"{printable(close.reason)}; raise that, or lower --num-envs")
+            if close or channel.finished:
+                raise (
+                    Disconnected(close.code, close.reason, channel.why) if close else Disconnected()
+                )
             self._wait()
         frame = channel.inbox.popleft()
         if isinstance(frame, str):
-            raise PlugRLError(f"The server says: {frame}")
+            raise PlugRLError(f"The server says: {printable(frame, 10_000)}")
         return frame
 
     def _wait(self) -> None:

@@ -12,6 +12,27 @@ _TURNS = 64
 """Episodes of each task that are reordered at a time. A LIBERO suite has 50."""
 
 
+class Remaining:
+    """A process's ids, every `stride`-th from `first`, less those that are struck off."""
+
+    def __init__(self, first: int, stride: int) -> None:
+        self.first = self.next = first
+        self.stride = stride
+        self.struck = np.zeros(0, np.int64)
+        """Only those beyond `next`, so that a long run needs no more memory than a short one."""
+
+    def strike(self, ids: np.ndarray) -> None:
+        ids = np.union1d(self.struck, ids[(ids - self.next) % self.stride == 0])
+        ids = ids[ids >= self.next]
+        unbroken = np.count_nonzero(ids == self.next + self.stride * np.arange(len(ids)))
+        self.next, self.struck = self.next + self.stride * int(unbroken), ids[unbroken:]
+
+    def close_gaps(self, up_to: int = 0) -> None:
+        """An open plan gives up the episodes that a stop cut short, and so never replays one."""
+        self.next = max(self.next, up_to, int(self.struck.max(initial=-self.stride)) + self.stride)
+        self.struck = self.struck[:0]
+
+
 class Plan(Protocol):
     def take(self, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Ids and seeds for the `free` slots, or for the first few once the plan runs out."""
@@ -24,17 +45,14 @@ class Plan(Protocol):
 
 
 class InOrder:
-    """Every `stride`-th id from `first`: `count` of them, or without end, less those `done`."""
+    """What remains of a process's first `count` episodes, or of all."""
 
-    def __init__(
-        self, base_seed: int, first: int, stride: int, count: int | None, done: np.ndarray
-    ) -> None:
+    def __init__(self, base_seed: int, remaining: Remaining, count: int | None) -> None:
+        if count is None:
+            remaining.close_gaps()
         self._seeds_of = EpisodeSeeds(base_seed)
-        self._next, self._stride, self._done = first, stride, done
-        self._stop = None if count is None else first + count * stride
-        if count is None and len(done):
-            # An open plan has no gaps to fill: the episodes in them were cut short by a stop.
-            self._next += len(range(first, int(done.max()) + 1, stride)) * stride
+        self._next, self._stride, self._done = remaining.next, remaining.stride, remaining.struck
+        self._stop = None if count is None else remaining.first + count * remaining.stride
         self._ids = self._seeds = np.zeros(0, np.int64)
 
     @property

@@ -1,53 +1,133 @@
-"""Runs workers in processes of their own, and brings their reports and log lines back."""
+"""Runs workers in processes of their own, and replaces those that crash or hang."""
 
-import ctypes
+import collections
 import logging
 import logging.handlers
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from plugrl_env_client.runner.reports import Report
-from plugrl_env_client.runner.run import Job, run_worker
+from plugrl_env_client.runner.run import Job, identity, run_worker
 from plugrl_protocol.common.command import Signals
-from plugrl_protocol.common.console import route_logs
-from plugrl_protocol.common.processes import Children, Post, usable_cores
+from plugrl_protocol.common.console import note, route_logs
+from plugrl_protocol.common.processes import Children, Crash, Post, usable_cores
 
+_log = logging.getLogger(__name__)
 _THREAD_VARIABLES = ("OMP", "OPENBLAS", "MKL", "NUMBA")
+_MOST_CRASHES = 3
+"""Of one worker, with no episode finished in between."""
+_BUILD_PATIENCE, _GRACE_S = 10, 5
 
 
-def run_workers(
-    job: Job, process_ids: Sequence[int], signals: Signals, take: Callable[[Report], None]
-) -> None:
-    if job.config.num_procs == 1:
-        run_worker(job, 0, signals, take)
-        return
-    runner = job.config.runner
-    for library in _THREAD_VARIABLES:
-        share = max(1, usable_cores() // len(process_ids))
-        os.environ.setdefault(f"{library}_NUM_THREADS", str(share))
-    with Children(signals, runner.start_method, grace_s=5) as children:
-        job.run_over = children.context.RawValue(ctypes.c_bool)
-        if runner.use_env_lock:
-            job.env_lock = children.context.Lock()
-        for process_id in process_ids:
-            children.start(f"Worker {process_id}", _work, job, process_id)
-        for message in children.messages():
-            if isinstance(message, logging.LogRecord):
-                logging.getLogger(message.name).handle(message)
-            else:
-                take(message)
+@dataclass
+class _Place:
+    """What outlasts a worker's process."""
+
+    job: Job
+    patience_s: float
+    crashes: int = 0
+
+    @property
+    def name(self) -> str:
+        return f"Worker {self.job.process_id}"
 
 
-def _work(job: Job, process_id: int, signals: Signals, post: Post) -> None:
-    route_logs(job.config.log_level, _Forward(post, process_id))
-    run_worker(job, process_id, signals, post)
+class Pool:
+    """`take` gets every report, and `retire` the id of a worker that is about to be replaced."""
+
+    def __init__(
+        self, jobs: Sequence[Job], take: Callable[[Report], None], retire: Callable[[int], None]
+    ) -> None:
+        self._runner, self._take, self._retire = jobs[0].config.runner, take, retire
+        self._places = {job.process_id: _Place(job, self._runner.hang_timeout) for job in jobs}
+        self._waiting = collections.deque(self._places.values())
+        self._building: set[int] = set()
+        self._is_run_over = False
+
+    def run(self, signals: Signals) -> None:
+        if self._runner.start_method == "inline":
+            run_worker(self._waiting[0].job, signals, self._take)
+            return
+        for library in _THREAD_VARIABLES:
+            share = max(1, usable_cores() // len(self._places))
+            os.environ.setdefault(f"{library}_NUM_THREADS", str(share))
+        with Children(signals, _GRACE_S) as self._children:
+            self._start_waiting()
+            for message in self._children.messages():
+                if isinstance(message, logging.LogRecord):
+                    logging.getLogger(message.name).handle(message)
+                elif isinstance(message, Crash):
+                    self._replace(message)
+                else:
+                    self._hear(message)
+                self._start_waiting()
+
+    def _start_waiting(self) -> None:
+        is_open = not (self._is_run_over or self._children.is_ending)
+        while is_open and self._waiting and not (self._runner.use_env_lock and self._building):
+            place = self._waiting.popleft()
+            self._children.start(place.name, self._runner.start_method, _work, place.job)
+            self._children.expect(place.name, _BUILD_PATIENCE * place.patience_s)
+            self._building.add(place.job.process_id)
+
+    def _hear(self, report: Report) -> None:
+        self._take(report)
+        place, progress = self._places[report.process_id], report.progress
+        if report.process_id in self._building:
+            self._building.remove(report.process_id)
+            self._children.expect(place.name, place.patience_s)
+        if progress.server:
+            place.job = replace(place.job, server=identity(progress.server))
+        ids = [block.outcomes.ids for block in report.blocks]
+        ids += [x.episode.ids for x in report.recordings if x.episode]
+        if ids:
+            place.crashes = 0
+        if progress.planned is None:
+            place.job.remaining.close_gaps(progress.next_id)
+        elif ids:
+            place.job.remaining.strike(np.concatenate(ids))
+        if progress.is_run_over and not self._is_run_over:
+            self._is_run_over = True
+            self._hurry()
+        elif self._is_run_over and not (progress.is_connected or progress.is_run_over):
+            self._children.dismiss(place.name)
+
+    def _hurry(self) -> None:
+        """Those that are still building would only wait for a server that has finished."""
+        for process_id in self._building:
+            self._children.dismiss(self._places[process_id].name)
+
+    def _replace(self, crash: Crash) -> None:
+        place = next(place for place in self._places.values() if place.name == crash.name)
+        self._building.discard(place.job.process_id)
+        place.crashes += 1
+        place.patience_s *= 1 + crash.hung  # The env may only be slow.
+        if place.crashes >= _MOST_CRASHES:
+            hint = "; if the env is only slow, raise --runner.hang-timeout" * crash.hung
+            more = f". That is {place.crashes} failures with no episode in between{hint}"
+            self._children.end_all(crash.error(more))
+            return
+        _log.warning("%s %s; replacing it", crash.name, crash.how)
+        if crash.traceback:
+            note(crash.traceback.rstrip())
+        self._retire(place.job.process_id)
+        self._waiting.append(place)
+
+
+def _work(job: Job, signals: Signals, post: Post) -> None:
+    prefix = f"[worker {job.process_id}] " * (job.config.num_procs > 1)
+    route_logs(job.config.log_level, _Forward(post, prefix))
+    run_worker(job, signals, post)
 
 
 class _Forward(logging.handlers.QueueHandler):
-    def __init__(self, post: Post, process_id: int) -> None:
+    def __init__(self, post: Post, prefix: str) -> None:
         logging.Handler.__init__(self)
         self._post = post
-        self.setFormatter(logging.Formatter(f"[worker {process_id}] %(message)s"))
+        self.setFormatter(logging.Formatter(f"{prefix}%(message)s"))
 
     def enqueue(self, record: logging.LogRecord) -> None:
         self._post(record)

@@ -38,7 +38,12 @@ class Progress:
     running: int = 0
     """Episodes that have started and not finished."""
     planned: int | None = None
+    next_id: int = 0
+    """Beyond those of all the episodes that have started."""
     is_assigned: bool = False
+    is_connected: bool = False
+    is_run_over: bool = False
+    """The server has said that its run is finished."""
     reference_returns: tuple[float, float] | None = None
     server: dict[str, Any] = field(default_factory=dict)
 
@@ -85,7 +90,9 @@ class Reporter:
             self._encode()
 
     def report(self) -> None:
-        self.due_at = time.perf_counter() + _REPORT_EVERY_S
+        # More often at first, so that even a worker that soon dies is seen to get somewhere.
+        now = time.perf_counter()
+        self.due_at = now + min((now - (self.progress.first_action_at or now)) / 2, _REPORT_EVERY_S)
         self._encode()
         progress = replace(self.progress, timing=replace(self.progress.timing))
         progress.first_action_at += self._epoch

@@ -1,5 +1,6 @@
 """`episodes.jsonl`, `summary.json` and the progress bar."""
 
+import collections
 import dataclasses
 import itertools
 from collections.abc import Iterable
@@ -41,12 +42,15 @@ class Results:
         self._earlier_steps = int(self._scores.total.total_length)
         self._assigned: dict[str, set[int]] = {}
         self._workers: dict[int, Progress] = {}
+        self._retired: dict[int, list[Progress]] = collections.defaultdict(list)
         self._file = RowFile(folder / EPISODES)
         self._bar = progress_bar(None, "episodes", show_progress, self._scores.total.episodes)
 
     def add(self, report: Report) -> None:
-        process_id, blocks = report.process_id, report.blocks
-        if not self._workers:  # The bar's rate counts from the first action, not from now.
+        process_id, blocks = report.process_id, list(report.blocks)
+        if not (
+            self._workers or self._retired
+        ):  # The bar's rate counts from the first action, not from now.
             self._bar.start_t = self._bar.last_print_t = report.progress.first_action_at
         self._workers[process_id] = report.progress
         for recording in report.recordings:
@@ -66,6 +70,12 @@ class Results:
         if (mean := self._scores.total.mean_return) is not None:
             self._bar.set_postfix_str(f"mean return {mean:.5g}", refresh=False)
         self._bar.update(self._scores.total.episodes - self._bar.n)
+
+    def retire(self, process_id: int) -> None:
+        """Close the account of a worker that crashed. Its episodes are errors, not results."""
+        last = self._workers.pop(process_id, Progress())
+        last.errors, last.running = last.errors + last.running, 0
+        self._retired[process_id].append(last)
 
     def _count(self, process_id: int, outcomes: Outcomes) -> None:
         self._scores.add(outcomes)
@@ -88,9 +98,9 @@ class Results:
         self._bar.close()
         clear_staging(self._folder)  # First, as it may free the room that the last rows need.
         self._file.close()
-        workers = self._workers.values()
+        workers = [*self._workers.values(), *itertools.chain(*self._retired.values())]
         timing = _timing(workers)
-        server = next((worker.server for worker in workers), {})
+        server = next((worker.server for worker in workers if worker.server), {})
         summary = (
             about
             | self._scores.summary(next((worker.reference_returns for worker in workers), None))
@@ -98,6 +108,7 @@ class Results:
                 "unfinished_episodes": sum(worker.running for worker in workers),
                 "errors": sum(worker.errors for worker in workers),
                 "reconnects": sum(worker.reconnects for worker in workers),
+                "replaced_workers": sum(map(len, self._retired.values())),
                 "recording_errors": sum(shelf.problems.total() for shelf in self._shelves.values()),
                 "env_steps": self._earlier_steps + timing["env_steps"],
                 "steps_per_second": timing["effective_fps"],
@@ -107,7 +118,9 @@ class Results:
         )
         write_json(self._folder / SUMMARY, summary)
         for process_id, shelf in self._shelves.items():
-            shelf.close(_timing([self._workers.get(process_id, Progress())]))
+            shelf.close(
+                _timing([self._workers.get(process_id, Progress()), *self._retired[process_id]])
+            )
         return summary
 
 

@@ -64,6 +64,8 @@ class Rollout:
         link, asked, clock = self._link, self._asked, time.perf_counter
         reporter, progress = self._reporter, self._reporter.progress
         timing = progress.timing
+        # Once the server has heard of an assigned episode's end, it will not assign it again.
+        reports_first = self._plan is None and link.metadata.get("training") is not True
         self._open(batch, process_id)
         sent_at = clock()
         while asked:
@@ -71,6 +73,8 @@ class Rollout:
             received_at, aside = clock(), timing.render_s + timing.record_s
             feedback, infer = self._advance(action)
             stepped_at = clock()
+            if reports_first and feedback and feedback.endings:
+                on_due()
             self._send(feedback, infer)
             # The clock starts with the first action, before which the server may be compiling.
             timing.infer_wait_s += received_at - sent_at if progress.first_action_at else 0

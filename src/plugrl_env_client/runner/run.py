@@ -2,11 +2,10 @@
 
 import contextlib
 import copy
-import ctypes
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
@@ -15,11 +14,10 @@ import numpy as np
 from plugrl_env_client.config import ClientConfig
 from plugrl_env_client.recorder.recorder import Recorder
 from plugrl_env_client.recorder.shelf import STAGING
-from plugrl_env_client.runner.dial import locate
 from plugrl_env_client.runner.driver import Driver
 from plugrl_env_client.runner.link import Disconnected, Link
 from plugrl_env_client.runner.painter import Painter, draws_on_demand
-from plugrl_env_client.runner.plan import InOrder, Plan, TaskPlan
+from plugrl_env_client.runner.plan import InOrder, Plan, Remaining, TaskPlan
 from plugrl_env_client.runner.reports import Report, Reporter
 from plugrl_env_client.runner.rollout import Rollout
 from plugrl_env_client.runner.slots import Slots
@@ -28,48 +26,44 @@ from plugrl_protocol.common.command import Signals
 from plugrl_protocol.common.console import note, say
 from plugrl_protocol.common.run_folder import RUNS
 from plugrl_protocol.errors import PlugRLError, ProtocolError
-from plugrl_protocol.messages import ASSIGN, GOING_AWAY, STOP
+from plugrl_protocol.messages import ASSIGN
 from plugrl_protocol.observation import Observation
 
 _log = logging.getLogger(__name__)
 _MAX_FAILURES = 5
-_SOUND_AFTER_S = 30
+_SOUND_AFTER_S, _SOUND_AFTER_ROUNDS = 30, 16
 
 
 @dataclass
 class Job:
     family: Family
     config: ClientConfig[Any]
-    done: np.ndarray
-    """Ids of the episodes that an earlier sitting finished."""
+    process_id: int
+    remaining: Remaining
     server: dict[str, Any] | None = None
-    """The `identity` of that sitting's server."""
+    """The `identity` of the server that the run has met so far."""
     quiet: bool = False
-    env_lock: Any = None
-    run_over: Any = field(default_factory=ctypes.c_bool)
-    """Shared by the workers, so that a late one does not wait for a server that has finished."""
 
 
 def identity(metadata: dict[str, Any]) -> dict[str, Any]:
     return {"run_id": metadata.get("run_id"), "training": metadata.get("training") is True}
 
 
-def make_env(job: Job, env_config: Any, process_id: int) -> Any:
+def make_env(job: Job, env_config: Any) -> Any:
     config, runner = job.config, job.config.runner
-    with job.env_lock or contextlib.nullcontext():
-        return gym.make_vec(
-            job.family.uid,
-            num_envs=config.num_envs,
-            vectorization_mode="vector_entry_point",
-            config=env_config,
-            max_episode_steps=runner.max_episode_steps,
-            process_id=process_id if runner.pass_proc_id else None,
-            total_processes=config.num_procs if runner.pass_proc_id else None,
-        )
+    return gym.make_vec(
+        job.family.uid,
+        num_envs=config.num_envs,
+        vectorization_mode="vector_entry_point",
+        config=env_config,
+        max_episode_steps=runner.max_episode_steps,
+        process_id=job.process_id if runner.pass_proc_id else None,
+        total_processes=config.num_procs if runner.pass_proc_id else None,
+    )
 
 
-def run_worker(job: Job, process_id: int, signals: Signals, post: Callable[[Report], None]) -> None:
-    config, family = job.config, job.family
+def run_worker(job: Job, signals: Signals, post: Callable[[Report], None]) -> None:
+    config, family, process_id = job.config, job.family, job.process_id
     records = config.recorder.covers(process_id)
     env_config, switch = copy.copy(config.env), family.env_class.render_flag
     is_off = getattr(env_config, switch, None) is False
@@ -78,7 +72,9 @@ def run_worker(job: Job, process_id: int, signals: Signals, post: Callable[[Repo
     )
     if for_video_only:
         setattr(env_config, switch, True)
-    with contextlib.closing(make_env(job, env_config, process_id)) as env:
+    with signals.impatient():
+        env = make_env(job, env_config)
+    with contextlib.closing(env):
         reporter, recorder = Reporter(process_id, post), None
         reporter.progress.reference_returns = env.unwrapped.reference_returns
         slots = Slots(env.num_envs, family.success_threshold, reporter)
@@ -90,54 +86,63 @@ def run_worker(job: Job, process_id: int, signals: Signals, post: Callable[[Repo
         driver = Driver(
             env, family.uid, getattr(config.env, "name", None), slots, painter, recorder
         )
-        _Worker(job, process_id, driver, slots, reporter, recorder, signals).run()
+        _Worker(job, driver, slots, reporter, recorder, signals).run()
 
 
 class _Worker:
     def __init__(
         self,
         job: Job,
-        process_id: int,
         driver: Driver,
         slots: Slots,
         reporter: Reporter,
         recorder: Recorder | None,
         signals: Signals,
     ) -> None:
-        self._job, self._config, self._process_id = job, job.config, process_id
+        self._job, self._config, self._process_id = job, job.config, job.process_id
         self._driver, self._slots, self._reporter, self._signals = driver, slots, reporter, signals
         self._progress, self._recorder = reporter.progress, recorder
         self._plan: Plan | None = None
         self._server = job.server
-        self._first = job.config.runner.first_episode + process_id
+        self._remaining = job.remaining
         self._has_met = self._expects_new_run = False
 
     def run(self) -> None:
-        failures = 0
+        self._report()
         try:
-            while True:
-                episodes, began = self._slots.finished, time.monotonic()
-                try:
-                    return self._play_one_connection()
-                except (Disconnected, ProtocolError) as error:
-                    self._expects_new_run = isinstance(error, Disconnected) and error.run_finished
-                    if self._expects_new_run and not self._config.reconnect_on_server_stop:
-                        self._job.run_over.value = True
-                        return self._tell(_log.info, "The server finished its run")
-                    lasted = time.monotonic() - began > _SOUND_AFTER_S
-                    failures = 1 if lasted or self._slots.finished > episodes else failures + 1
-                    self._back_off(error, failures)
+            with self._signals.impatient():
+                self._play()
         finally:
             if self._recorder:
                 self._report()  # The other rows need not wait for the last recordings.
                 self._recorder.close()
             self._report()
 
+    def _play(self) -> None:
+        failures, timing = 0, self._progress.timing
+        while True:
+            episodes, rounds, began = self._slots.finished, timing.infer_calls, time.monotonic()
+            try:
+                return self._play_one_connection()
+            except (Disconnected, ProtocolError) as error:
+                self._expects_new_run = isinstance(error, Disconnected) and error.run_finished
+                if self._expects_new_run and not self._config.reconnect_on_server_stop:
+                    self._progress.is_run_over = True
+                    return self._tell(_log.info, "The server finished its run")
+                self._progress.is_connected = False
+                # Training keeps its steps, where anything else starts the episodes again.
+                trained = self._server and self._server["training"] and timing.infer_calls - rounds
+                is_sound = self._slots.finished > episodes or (trained or 0) > _SOUND_AFTER_ROUNDS
+                failures = (
+                    1 if is_sound or time.monotonic() - began > _SOUND_AFTER_S else failures + 1
+                )
+                self._back_off(error, failures)
+
     def _back_off(self, error: Exception, failures: int) -> None:
         if failures >= _MAX_FAILURES:
             raise PlugRLError(
                 f"Gave up after {failures} connections that finished no episode ({error}); "
-                "the server's log has the cause"
+                "the server's log has more"
             )
         for _ in range(2**failures):
             time.sleep(0.1)
@@ -151,12 +156,12 @@ class _Worker:
 
     def _play_one_connection(self) -> None:
         config = self._config
-        uri = locate(config.server_host, config.server_port)
-        with contextlib.closing(Link(uri, config.connect_timeout, self._wait)) as link:
+        with contextlib.closing(Link(config, self._tick)) as link:
             self._tell(say, f"Server metadata: {link.metadata}")
-            goes_on = self._recognize(link)
+            self._progress.is_connected = True
+            goes_on, self._progress.server = self._recognize(link), link.metadata
             batch = self._rejoin(link, goes_on) if self._has_met else self._join(link)
-            self._has_met, self._progress.server = True, link.metadata
+            self._has_met = True
             if batch is not None and (self._plan is None or self._slots.playing.any()):
                 rollout = Rollout(
                     link, self._driver, self._slots, self._plan, config, self._reporter
@@ -185,8 +190,10 @@ class _Worker:
         if count is None and link.metadata.get("training") is not True:
             count = config.num_envs
         assert runner.seed is not None
-        done = self._job.done[:0] if is_assigned else self._job.done
-        plan: Plan = InOrder(runner.seed, self._first, config.num_procs, count, done)
+        remaining = (
+            Remaining(self._process_id, config.num_procs) if is_assigned else self._remaining
+        )
+        plan: Plan = InOrder(runner.seed, remaining, count)
         if (period := self._driver.task_period) > 1:
             plan = TaskPlan(plan, period, config.num_envs)
         ids, seeds = plan.take(np.arange(config.num_envs))
@@ -207,7 +214,8 @@ class _Worker:
             return self._driver.reset(broken[:0])  # The episodes go on from where they stand.
         if self._expects_new_run and self._config.episodes_of(self._process_id) is None:
             # With no count of its own, the plan depends on the new run.
-            self._first = self._plan.next_id if self._plan else self._first
+            if self._plan:
+                self._remaining = Remaining(self._plan.next_id, self._config.num_procs)
             slots.playing[:] = False
             return self._join(link)
         self._progress.errors += int(np.count_nonzero(slots.lengths[broken]))
@@ -217,17 +225,13 @@ class _Worker:
         slots.start(broken, slots.episode_ids[broken], slots.seeds[broken])
         return self._driver.reset(broken)
 
-    def _wait(self) -> None:
-        self._tick()
-        if self._job.run_over.value:
-            raise Disconnected(GOING_AWAY, STOP)
-
     def _tick(self) -> None:
         self._signals.check()
         self._report()
 
     def _report(self) -> None:
         self._progress.running = int(np.count_nonzero(self._slots.playing))
+        self._progress.next_id = self._plan.next_id if self._plan else 0
         if self._recorder:
             self._recorder.hand_over()
         self._reporter.report()

@@ -4,6 +4,7 @@ from typing import Any
 
 from plugrl_env_client.runner.rows import NORMALIZED
 from plugrl_protocol.common.tally import estimate
+from plugrl_protocol.errors import printable
 
 HEADER = ("Episodes", "Mean return (95% interval)", "Success (95% interval)", "Mean length")
 _ACTIVITIES = {
@@ -36,10 +37,7 @@ def time_split(summary: dict[str, Any]) -> dict[str, float]:
 
 
 def as_text(summary: dict[str, Any]) -> str:
-    # A task's name is the env's text, which must not be able to steer the terminal.
-    rows = [("", *HEADER)] + [
-        (repr(task)[1:-1][:60], *cells) for task, *cells in score_rows(summary)
-    ]
+    rows = [("", *HEADER)] + [(printable(task, 60), *cells) for task, *cells in score_rows(summary)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     if NORMALIZED in summary:
@@ -58,6 +56,7 @@ def as_text(summary: dict[str, Any]) -> str:
         "action_selection": "{} actions",
         "unfinished_episodes": "{:,} unfinished episodes left out",
         "errors": "{:,} episodes run again after an error",
+        "replaced_workers": "{:,} workers replaced",
         "recording_errors": "{:,} recordings failed",
     }
     lines.append(

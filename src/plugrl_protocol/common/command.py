@@ -14,6 +14,7 @@ import tyro
 from plugrl_protocol.errors import PlugRLError
 
 HELP = ("-h", "--help")
+_PATIENCE_S = 1.0
 
 
 class UsageError(PlugRLError):
@@ -43,6 +44,7 @@ def specialized(generic: Any, *configs: object) -> Any:
 
 def exit_with(command: Callable[[Sequence[str]], None], args: Sequence[str] | None) -> NoReturn:
     """Run a command as the program."""
+    signal.signal(signal.SIGTERM, _interrupt)
     try:
         command(sys.argv[1:] if args is None else args)
     except (PlugRLError, OSError) as error:
@@ -60,11 +62,16 @@ class Interrupted(BaseException):
         self.signum = signum
 
 
+def _interrupt(signum: int, frame: FrameType | None) -> None:
+    raise Interrupted(signum)
+
+
 class Signals:
     """Holds SIGINT and SIGTERM back until `check`, so that no result is left half written."""
 
     def __init__(self) -> None:
         self.received = 0
+        self._is_impatient = False
 
     def check(self) -> None:
         if self.received:
@@ -79,7 +86,22 @@ class Signals:
             for signum, handler in before.items():
                 signal.signal(signum, handler)
 
+    @contextlib.contextmanager
+    def impatient(self) -> Iterator[None]:
+        """Around work that may be long, and can be given up: a signal soon breaks into it."""
+        self.check()
+        self._is_impatient = True
+        try:
+            yield
+        finally:
+            self._is_impatient = False
+            if self.received:
+                signal.setitimer(signal.ITIMER_REAL, 0)
+
     def _note(self, signum: int, frame: FrameType | None) -> None:
         if self.received and signum == signal.SIGINT:
             raise Interrupted(signum)  # A second Ctrl-C does not wait.
         self.received = signum
+        if self._is_impatient:
+            signal.signal(signal.SIGALRM, lambda *_: self._is_impatient and self.check())
+            signal.setitimer(signal.ITIMER_REAL, _PATIENCE_S)

@@ -1,6 +1,7 @@
 """The JSON and JSON Lines files of a run."""
 
 import codecs
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,10 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 
 def write_whole(path: Path, content: bytes) -> None:
     draft = path.with_name(f".{path.name}.partial")
-    draft.write_bytes(content)
+    with draft.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())  # Or a power cut could leave the new name on an empty file.
     draft.replace(path)
 
 

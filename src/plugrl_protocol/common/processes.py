@@ -1,5 +1,7 @@
 """Child processes that report to their parent, and never outlive it."""
 
+import contextlib
+import ctypes
 import multiprocessing
 import multiprocessing.connection
 import os
@@ -9,26 +11,56 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from plugrl_protocol.common.command import Interrupted, Signals
 from plugrl_protocol.errors import PlugRLError
 
 Post = Callable[[Any], None]
+_TICK_S = 0.1
+_PR_SET_PDEATHSIG = 1
 
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-class Children:
-    """Each child runs `target(*args, signals, post)`. The failure of one is the failure of all."""
+@dataclass
+class Crash:
+    """A child's end that another try might not meet, unlike a `PlugRLError`."""
 
-    def __init__(self, signals: Signals, start_method: str = "spawn", grace_s: float = 10) -> None:
-        self.context: Any = multiprocessing.get_context(start_method)
-        self._signals, self._grace_s = signals, grace_s
-        self._children: dict[Any, Any] = {}
-        self._dismissed: set[Any] = set()
+    name: str
+    how: str
+    traceback: str = ""
+    hung: bool = False
+
+    def error(self, more: str = "") -> PlugRLError:
+        return PlugRLError(f"{self.name} {self.how}{more}\n{self.traceback}".rstrip())
+
+
+class _Done:
+    """A child's last word, without which even an exit code of 0 is a crash."""
+
+
+@dataclass
+class _Child:
+    process: Any
+    patience_s: float | None
+    silence_s: float = 0.0
+    has_ended_well: bool = False
+    crash: Crash | None = None
+
+
+class Children:
+    """Each child runs `target(*args, signals, post)`. The error of one ends all.
+
+    They get `grace_s` to end once asked, and with `outlast` also once the parent has died.
+    """
+
+    def __init__(self, signals: Signals, grace_s: float, outlast: bool = False) -> None:
+        self._signals, self._grace_s, self._outlast = signals, grace_s, outlast
+        self._children: dict[Any, _Child] = {}
         self._failure: BaseException | None = None
         self._kill_at: float | None = None
 
@@ -37,103 +69,149 @@ class Children:
 
     def __exit__(self, *_: object) -> None:
         self._kill()
+        for child in self._children.values():
+            child.process.join()
 
-    def start(self, name: str, target: Callable[..., None], *args: Any) -> None:
-        pipe, child_end = self.context.Pipe(duplex=False)
-        child = self.context.Process(
-            target=_run_child, args=(target, args, child_end, self._grace_s), name=name
+    @property
+    def is_ending(self) -> bool:
+        return self._failure is not None
+
+    def start(self, name: str, method: str, target: Callable[..., None], *args: Any) -> None:
+        context: Any = multiprocessing.get_context(method)
+        pipe, child_end = context.Pipe(duplex=False)
+        orphan_s = self._grace_s if self._outlast else 0
+        process = context.Process(
+            target=_run_child, args=(target, args, child_end, orphan_s), name=name
         )
         # The child inherits this, so Ctrl-C reaches the parent alone, which ends things in order.
-        handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
-            child.start()
+            process.start()
         finally:
-            signal.signal(signal.SIGINT, handler)
+            signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
         child_end.close()
-        self._children[pipe] = child
+        self._children[pipe] = _Child(process, None)
 
-    def messages(self) -> Iterator[Any]:
-        """What the children post, until all have ended. Then raises the first failure, if any."""
-        while self._children:
-            if self._signals.received:
-                self._end_all(Interrupted(self._signals.received))
-            if self._kill_at is not None and time.monotonic() > self._kill_at:
-                self._kill()
-            ready: list[Any] = multiprocessing.connection.wait(list(self._children), 0.1)
-            # A dead child's own children may hold its pipe open.
-            for pipe, child in list(self._children.items()):
-                if pipe not in ready and child.exitcode is not None and not pipe.poll():
-                    self._bury(pipe)
-            for pipe in ready:
-                try:
-                    message = pipe.recv()
-                except (EOFError, OSError):
-                    self._bury(pipe)
-                    continue
-                if isinstance(message, PlugRLError):
-                    self._end_all(message)
-                else:
-                    yield message
-        if self._failure is not None:
-            raise self._failure
+    def expect(self, name: str, within_s: float) -> None:
+        """From now on, a child that posts nothing for this long has hung, and is killed."""
+        for child in self._named(name):
+            child.patience_s = within_s
 
     def dismiss(self, name: str) -> None:
         """Ask a child to end, which then is no failure."""
-        for child in self._children.values():
-            if child.name == name:
-                self._dismissed.add(child)
-                child.terminate()
+        for child in self._named(name):
+            if not child.has_ended_well:
+                child.has_ended_well, child.patience_s = True, self._grace_s
+                child.process.terminate()
 
-    def _kill(self) -> None:
-        for child in self._children.values():
-            child.kill()
-
-    def _bury(self, pipe: Any) -> None:
-        child = self._children.pop(pipe)
-        child.join()
-        pipe.close()
-        if (code := child.exitcode) and child not in self._dismissed:
-            how = (
-                f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
-            )
-            self._end_all(PlugRLError(f"{child.name} (pid {child.pid}) {how}"))
-
-    def _end_all(self, failure: BaseException) -> None:
+    def end_all(self, failure: BaseException) -> None:
         if self._failure is None:
             self._failure, self._kill_at = failure, time.monotonic() + self._grace_s
             for child in self._children.values():
-                child.terminate()
+                child.process.terminate()
+
+    def messages(self) -> Iterator[Any]:
+        """What the children post, and their `Crash`es, until all have ended.
+
+        Then raises the first failure, if any.
+        """
+        looked_at = time.monotonic()
+        while self._children:
+            ready: list[Any] = multiprocessing.connection.wait(list(self._children), _TICK_S)
+            if self._signals.received:
+                self.end_all(Interrupted(self._signals.received))
+            before, looked_at = looked_at, time.monotonic()
+            if self._kill_at is not None and looked_at > self._kill_at:
+                self._kill()
+            for pipe, child in list(self._children.items()):
+                if pipe in ready:
+                    yield from self._hear(pipe, child)
+                # A dead child's own children may hold its pipe open.
+                elif child.process.exitcode is not None and not pipe.poll():
+                    yield from self._bury(pipe)
+                else:  # Time for which the whole job was suspended is not the child's silence.
+                    self._watch(child, min(looked_at - before, 10 * _TICK_S))
+        if self._failure is not None:
+            raise self._failure
+
+    def _named(self, name: str) -> list[_Child]:
+        return [child for child in self._children.values() if child.process.name == name]
+
+    def _hear(self, pipe: Any, child: _Child) -> Iterator[Any]:
+        try:
+            message, child.silence_s = pipe.recv(), 0.0
+        except (EOFError, OSError):
+            yield from self._bury(pipe)
+            return
+        if isinstance(message, PlugRLError):
+            self.end_all(message)
+        elif isinstance(message, Crash):
+            child.crash, child.patience_s = message, self._grace_s
+        elif isinstance(message, _Done):
+            child.has_ended_well, child.patience_s = True, self._grace_s
+        else:
+            yield message
+
+    def _watch(self, child: _Child, seconds: float) -> None:
+        child.silence_s += seconds
+        if child.patience_s is not None and child.silence_s > child.patience_s:
+            how = f"(pid {child.process.pid}) hung for {child.patience_s:g} s"
+            child.crash = child.crash or Crash(child.process.name, how, hung=True)
+            child.process.kill()
+
+    def _kill(self) -> None:
+        for child in self._children.values():
+            child.process.kill()
+
+    def _bury(self, pipe: Any) -> Iterator[Crash]:
+        child = self._children.pop(pipe)
+        process = child.process
+        process.join(self._grace_s)  # Threads that it has left running can keep it from exiting.
+        process.kill()
+        process.join()
+        pipe.close()
+        if not child.has_ended_well and self._failure is None:
+            code = process.exitcode
+            how = (
+                f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
+            )
+            yield child.crash or Crash(process.name, f"(pid {process.pid}) {how}")
 
 
 def _run_child(
-    target: Callable[..., None], args: tuple[Any, ...], pipe: Any, grace_s: float
+    target: Callable[..., None], args: tuple[Any, ...], pipe: Any, orphan_s: float
 ) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     signals, lock = Signals(), threading.Lock()
 
     def post(message: Any) -> None:
-        try:
-            with lock:
-                pipe.send(message)
-        except BrokenPipeError:
-            signals.received = signal.SIGTERM
+        with contextlib.suppress(BrokenPipeError), lock:
+            pipe.send(message)
 
-    def follow_parent() -> None:
-        parent = multiprocessing.parent_process()
-        assert parent is not None
-        parent.join()
-        signals.received = signal.SIGTERM
-        time.sleep(grace_s)
-        os._exit(1)
-
-    threading.Thread(target=follow_parent, daemon=True).start()
-    name = multiprocessing.current_process().name
+    _follow_parent(orphan_s)
     with signals.held([signal.SIGTERM]):
         try:
             target(*args, signals, post)
+            post(_Done())
         except Interrupted as stop:
             sys.exit(128 + stop.signum)
-        except (PlugRLError, OSError) as error:
+        except PlugRLError as error:
             post(PlugRLError(str(error)))
-        except Exception:
-            post(PlugRLError(f"{name} failed:\n{traceback.format_exc().rstrip()}"))
+        except Exception as error:
+            name, how = multiprocessing.current_process().name, f"raised {error!r:.200}"
+            post(Crash(name, how, traceback.format_exc()))
+
+
+def _follow_parent(orphan_s: float) -> None:
+    def follow() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent is not None
+        parent.join()
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(orphan_s)
+        os._exit(1)
+
+    threading.Thread(target=follow, daemon=True).start()
+    if not orphan_s and sys.platform == "linux":  # A hung simulator may never let a thread run.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

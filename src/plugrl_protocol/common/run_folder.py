@@ -72,17 +72,15 @@ class RunFolder:
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator["RunFolder"]:
+        was_begun = self._log_file.parent.exists()
         self._log_file.parent.mkdir(parents=True, exist_ok=True)
         # Unbuffered, so that closing it has nothing left to write to a disk that may be full.
         raw = self._log_file.open("ab", buffering=0)
         with io.TextIOWrapper(raw, "utf-8", "replace", write_through=True) as self._log_stream:
-            try:
-                fcntl.flock(self._log_stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise PlugRLError(f"{self.path} is in use by a running {self._side}") from None
+            self._lock()
             route_logs(self._options.log_level, Console(), self._early_lines)
             try:
-                self._check()
+                self._check(was_begun)
                 yield self
             except Exception as error:
                 route_logs(self._options.log_level, self._early_lines)
@@ -93,13 +91,24 @@ class RunFolder:
                 self._early_lines.close()
                 self._leave_no_trace()
 
-    def _check(self) -> None:
+    def _lock(self) -> None:
+        # The children of a command that was just killed need a moment to save and go.
+        for _ in range(30):
+            with contextlib.suppress(BlockingIOError):
+                return fcntl.flock(self._log_stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            time.sleep(0.1)
+        raise PlugRLError(f"{self.path} is in use by a running {self._side}")
+
+    def _check(self, was_begun: bool) -> None:
         found = next(filter(_has_content, self._results(self.path)), None)
         self.has_results = found is not None
         if self._options.resume:
-            if not self._config_file.exists():
+            if self._config_file.exists():
+                self.saved = read_json(self._config_file)
+            elif self.has_results or not was_begun:
                 raise PlugRLError(f"Nothing to resume: {self._config_file} does not exist")
-            self.saved = read_json(self._config_file)
+            else:
+                _log.warning("%s ended before its first step, so it starts over", self.path)
         elif self.has_results and not self._options.overwrite:
             raise PlugRLError(
                 f"The run already has results ({found}); "
@@ -118,8 +127,10 @@ class RunFolder:
         self._begun = True
         if not self._options.resume:
             self._log_stream.truncate(0)
+            self._config_file.unlink(missing_ok=True)  # What a kill leaves must not be resumed.
             for path in self._results(self.path):
-                shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+                is_folder = path.is_dir() and not path.is_symlink()
+                shutil.rmtree(path) if is_folder else path.unlink(missing_ok=True)
         handler = logging.StreamHandler(self._log_stream)
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
         self._early_lines.setTarget(handler)
