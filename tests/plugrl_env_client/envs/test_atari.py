@@ -84,7 +84,8 @@ def test_rewards_are_not_clipped():
     [
         "PongNoFrameskip-v4",
         "DoubleDunkNoFrameskip-v4",  # Its reset steps through a menu.
-        "ALE/SpaceInvaders-v5",
+        "ALE/Assault-v5",  # In these two, one game easily leaks into the next.
+        "ALE/Qbert-v5",
         "ALE/Skiing-v5",  # Negative rewards.
         "ALE/Carnival-v5",  # These have screens of 214, 220, 230 and 250 lines.
         "ALE/Pooyan-v5",

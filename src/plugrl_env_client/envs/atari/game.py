@@ -53,7 +53,7 @@ class Game:
         """Begin the game that Gymnasium's env begins from `seed`."""
         ale = self.ale
         noop_seed, sticky_seed = np.random.SeedSequence(seed).generate_state(2).tolist()
-        # A reset alone would leave parts of the last game in the console.
+        # Either call alone leaves traces of the last game: a reset in Assault, a restore in Qbert.
         ale.restoreState(self._loaded)
         ale.reset_game()
         if self._stickiness:
