@@ -19,6 +19,8 @@ Outcome = tuple[np.ndarray, RewardArray, BoolArray, dict[str, np.ndarray]]
 class Batch(Protocol):
     """Rows of one task, with float64 observations and no time limit. A pose is `qpos`, `qvel`."""
 
+    observation_size: int
+
     def restart(self, rows: IndexArray, seeds: IndexArray, poses: np.ndarray | None) -> np.ndarray:
         """Start `rows` in `poses`, or else as their seeds say, and return their observations."""
 
@@ -33,6 +35,8 @@ class ArrayBatch:
         self._physics = Physics(model, num_envs, substeps, task.derived)
         self._duration = model.opt.timestep * substeps
         self._places = np.zeros((num_envs, 2))
+        no_rows = np.arange(0)
+        self.observation_size = self.restart(no_rows, no_rows, None).shape[1]
 
     def restart(self, rows: IndexArray, seeds: IndexArray, poses: np.ndarray | None) -> np.ndarray:
         fields = self._physics.restart(rows, self._starts(seeds) if poses is None else poses)
@@ -48,12 +52,12 @@ class ArrayBatch:
 
         terms = {
             "reward_forward": task.speed_reward * velocities[:, 0],
-            "reward_ctrl": -task.control_cost * np.square(actions).sum(1),
+            "reward_ctrl": -task.control_cost * task.effort(actions),
         }
         terminated = np.zeros(len(rows), bool)
         if task.healthy:
-            healthy = task.healthy(fields)
-            terms["reward_survive"], terminated = task.healthy_reward * healthy, ~healthy
+            terminated = ~task.healthy(fields)
+            terms["reward_survive"] = task.healthy_reward * (~terminated | task.pays_for_fall)
         if task.contact_cost:
             terms["reward_contact"] = -task.contact_cost(fields)
         rewards = sum(terms.values(), np.zeros(len(rows)))
@@ -92,6 +96,7 @@ class GymnasiumBatch:
     def __init__(self, envs: Sequence[Any]) -> None:
         """`envs` are unwrapped instances of Gymnasium's `MujocoEnv`."""
         self._envs, self._plain = envs, PlainEnvs(envs)
+        self.observation_size: int = envs[0].observation_space.shape[0]
 
     def restart(self, rows: IndexArray, seeds: IndexArray, poses: np.ndarray | None) -> np.ndarray:
         self._plain.reset(rows, seeds)

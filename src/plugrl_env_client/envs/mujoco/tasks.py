@@ -23,6 +23,10 @@ def _centre_of_mass(fields: Fields, model: Any) -> np.ndarray:
     return moments.sum(1) / model.body_mass.sum()
 
 
+def squared_length(actions: np.ndarray) -> np.ndarray:
+    return np.square(actions).sum(1)
+
+
 @dataclass(frozen=True)
 class Task:
     """Run along x. A step pays for speed and for health, and charges for control and contact."""
@@ -41,9 +45,13 @@ class Task:
     locate: Callable[[Fields, Any], np.ndarray] = _root
     """The point whose speed counts, given the fields and the model."""
     speed_reward: float = 1.0
+    effort: Callable[[np.ndarray], np.ndarray] = squared_length
+    """What `control_cost` is charged on, given the actions."""
     healthy: Callable[[Fields], np.ndarray] | None = None
     """Where this is false, the episode terminates."""
     healthy_reward: float = 1.0
+    pays_for_fall: bool = False
+    """Whether the step that terminates also earns `healthy_reward`."""
     contact_cost: Callable[[Fields], np.ndarray] | None = None
     reports_height: bool = False
     """Whether `info` has `z_distance_from_origin`."""
