@@ -1,0 +1,1 @@
+"""The families that run on robosuite: robomimic and LIBERO."""
