@@ -1,6 +1,7 @@
 """One robosuite env, whose episodes depend on their seed alone. Import robosuite first."""
 
 import contextlib
+import gc
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -66,7 +67,9 @@ class Simulation:
     def close(self) -> None:
         if self._cameras:
             self._cameras.close()
-        self.env.close()
+        # An env is full of cycles, and its memory should be free before the next is built.
+        del self.env, self._cameras
+        gc.collect()
 
 
 def _shutter(cameras: Cameras, rate: int) -> Observable:
