@@ -55,7 +55,22 @@ _ATARI = Preset(
     ),
 )
 
+_BOIDS = Preset(
+    num_envs=100,
+    policy=NetworkConfig(image_keys=()),
+    ppo=PPOConfig(
+        global_steps=200_000,
+        buffer_size=4000,
+        batch_size=500,
+        update_epochs=4,
+        learning_rate=3e-3,
+        gamma=0.9,
+        gae_lambda=0.8,
+    ),
+)
+
 _FAMILIES = {
+    "boids-v1": _BOIDS,
     "classic-v1": _CLASSIC,
     "mujoco-v1": _MUJOCO,
     "d4rl-v1": _MUJOCO,

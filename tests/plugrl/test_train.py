@@ -169,3 +169,20 @@ def test_the_cnn_learns_from_an_image_alone(shell):
     shell.run(f"plugrl train corner-v1 {flags} --algo.train-itrs 10 --exp-name a")
     shell.run("plugrl eval runs/a --seed 1 --exp-name scores")
     assert shell.json("scores/summary.json")["success_rate"] >= 0.9
+
+
+@pytest.mark.slow
+def test_a_flock_learns_and_is_scored_whole(shell):
+    shell.run("plugrl train boids-v1 --exp-name t")
+    shell.run("plugrl eval runs/t --exp-name e --seed 1")
+    summary = shell.json("e/summary.json")
+    assert summary["episodes"] == 100 and summary["mean_return"] > 200
+    assert summary["mean_return_ci95"] is None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["atari-v1", "d4rl-v1"])
+def test_a_family_trains_with_its_defaults(shell, family):
+    shell.run(f"plugrl train {family} --algo.train-itrs 2 --exp-name t")
+    last = shell.rows("t/metrics.jsonl")[-1]
+    assert last["update"] == 2 and 0 < last["losses/approx_kl"] < 0.1

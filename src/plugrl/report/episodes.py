@@ -37,8 +37,8 @@ class Episodes:
     """All of the file's."""
 
 
-def read_episodes(path: Path) -> Episodes:
-    scores, parts, recorded, count = Scores(), [_outcomes([])], [], 0
+def read_episodes(path: Path, rows_interact: bool) -> Episodes:
+    scores, parts, recorded, count = Scores(rows_interact), [_outcomes([])], [], 0
     for block in read_blocks(path, Row):
         count += len(block)
         recorded += [row for row in block if isinstance(row.recording, str)]

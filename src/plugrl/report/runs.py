@@ -28,6 +28,7 @@ class Config(msgspec.Struct, kw_only=True):
 class Client(Config):
     env_id: str
     server: dict[str, Any] = {}
+    rows_interact: bool = False
 
 
 class Server(Config):
@@ -79,7 +80,8 @@ def _read_run(folder: Path, name: str) -> Run:
         cause = "has no client_config.json or server_config.json"
         cause = cause if folder.exists() else "does not exist"
         raise PlugRLError(f"{folder} is not a run: it {cause}; name a folder like runs/<exp-name>")
-    episodes, summary = read_episodes(folder / EPISODES), _read(folder / SUMMARY, Summary)
+    episodes = read_episodes(folder / EPISODES, client is not None and client.rows_interact)
+    summary = _read(folder / SUMMARY, Summary)
     learns = server is not None and server.algorithm not in (DummyConfig.name, EvalConfig.name)
     return Run(
         name=name,

@@ -1,5 +1,6 @@
 """A whole run of the client, from claiming its folder to its summary."""
 
+import logging
 import secrets
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,8 @@ from plugrl_protocol.common.console import note, say
 from plugrl_protocol.common.json_files import json_encoder
 from plugrl_protocol.common.run_folder import RunFolder, versions_of
 from plugrl_protocol.errors import PlugRLError
+
+_log = logging.getLogger(__name__)
 
 
 def _results_in(folder: Path) -> list[Path]:
@@ -47,6 +50,13 @@ def run_client(
         about: dict[str, Any] = {"env_id": env_id, "seed": config.runner.seed}
         about["simulators"] = versions_of(family.env_class.simulators)
         process_ids = [p for p in range(config.num_procs) if config.episodes_of(p) != 0]
+        interact = family.env_class.rows_interact
+        if interact and any((config.episodes_of(p) or 0) % config.num_envs for p in process_ids):
+            _log.warning(
+                "The envs of %s share a world, in which those without an episode are not steered. "
+                "For true scores, give each process a multiple of --num-envs episodes",
+                env_id,
+            )
         results: Results | None = None
 
         def take(report: Report) -> None:
@@ -57,8 +67,9 @@ def run_client(
                     about["seed"] = report.progress.server.get("assignment_seed")
                 is_built_in = family.module.startswith("plugrl_env_client.")
                 file = None if is_built_in else family.file
-                folder.record(**about, server=identity(report.progress.server), env_file=file)
-                results = Results(folder.path, config, process_ids, earlier, not quiet)
+                server = identity(report.progress.server)
+                folder.record(**about, server=server, env_file=file, rows_interact=interact)
+                results = Results(folder.path, config, process_ids, earlier, not quiet, interact)
             if results is not None:
                 results.add(report)
 

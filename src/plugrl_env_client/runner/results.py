@@ -30,9 +30,10 @@ class Results:
         process_ids: list[int],
         earlier: dict[int, Outcomes],
         show_progress: bool,
+        rows_interact: bool,
     ) -> None:
         self._folder, self._worker_count, self._earlier = folder, len(process_ids), earlier
-        self._scores = Scores()
+        self._scores = Scores(rows_interact)
         self._shelves = {
             p: Shelf(folder, p, config) for p in process_ids if config.recorder.covers(p)
         }

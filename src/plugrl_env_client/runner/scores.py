@@ -12,8 +12,10 @@ _MOST_TASKS = 500
 
 
 class Scores:
-    def __init__(self) -> None:
-        self.total = Tally()
+    """Where `rows_interact`, episodes are not independent, so intervals would be too narrow."""
+
+    def __init__(self, rows_interact: bool) -> None:
+        self.total, self._rows_interact = Tally(), rows_interact
         self._tasks: dict[str, Tally] | None = {}
 
     def add(self, outcomes: Outcomes) -> None:
@@ -33,24 +35,23 @@ class Scores:
     def summary(self, references: tuple[float, float] | None = None) -> dict[str, Any]:
         """With `references`, it has the normalised score too."""
         tasks = sorted(self._tasks.items()) if self._tasks and len(self._tasks) > 1 else []
-        score = _score(self.total)
+        score = self._score(self.total)
         for end in "", "_ci95":
             if references and (returns := score[f"mean_return{end}"]) is not None:
                 score[NORMALIZED + end] = normalized(returns, references).tolist()
-        return score | {"tasks": {name: _score(tally) for name, tally in tasks}}
+        return score | {"tasks": {name: self._score(tally) for name, tally in tasks}}
+
+    def _score(self, tally: Tally) -> dict[str, Any]:
+        return {
+            "episodes": tally.episodes,
+            "mean_return": tally.mean_return,
+            "mean_return_ci95": None if self._rows_interact else tally.return_interval(),
+            "mean_length": tally.mean_length,
+            "judged_episodes": tally.judged,
+            "success_rate": tally.success_rate,
+            "success_rate_ci95": None if self._rows_interact else tally.success_interval(),
+        }
 
 
 def _tally(outcomes: Outcomes) -> Tally:
     return Tally.of(outcomes.returns, outcomes.lengths, outcomes.success)
-
-
-def _score(tally: Tally) -> dict[str, Any]:
-    return {
-        "episodes": tally.episodes,
-        "mean_return": tally.mean_return,
-        "mean_return_ci95": tally.return_interval(),
-        "mean_length": tally.mean_length,
-        "judged_episodes": tally.judged,
-        "success_rate": tally.success_rate,
-        "success_rate_ci95": tally.success_interval(),
-    }

@@ -11,11 +11,15 @@ from plugrl_protocol.errors import PlugRLError
 logger = logging.getLogger(__name__)
 
 
-def load_env(name: str) -> Any:
-    """Gymnasium's `MujocoEnv` of this name, without wrappers."""
-    # MuJoCo's own handler prints, and writes MUJOCO_LOG.TXT into the working directory.
+def log_warnings() -> None:
+    """MuJoCo's own handler prints, and writes MUJOCO_LOG.TXT into the working directory."""
     if mujoco.get_mju_user_warning() is None:
         mujoco.set_mju_user_warning(_log)
+
+
+def load_env(name: str) -> Any:
+    """Gymnasium's `MujocoEnv` of this name, without wrappers."""
+    log_warnings()
     try:
         # A spec, unlike a name, draws no warning that a later version exists.
         return gym.make(gym.spec(name)).unwrapped

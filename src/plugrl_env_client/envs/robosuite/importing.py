@@ -36,10 +36,9 @@ def variables(**values: str) -> Iterator[None]:
 def import_robosuite() -> ModuleType:
     """Call this before any other import of robosuite, and after choosing the backend."""
     # It imports MuJoCo, which must see the real MUJOCO_GL.
-    from plugrl_env_client.envs.mujoco.loading import _log, mujoco
+    from plugrl_env_client.envs.mujoco.loading import log_warnings
 
-    if mujoco.get_mju_user_warning() is None:
-        mujoco.set_mju_user_warning(_log)
+    log_warnings()
     if "robosuite.macros" not in sys.modules:
         _preset_macros()
     try:
