@@ -24,6 +24,7 @@ from plugrl_server.algorithm.configs import EvalConfig
 from plugrl_server.config import ServerConfig
 from plugrl_server.device import require_jax
 from plugrl_server.policy.configs import NetworkConfig
+from plugrl_server.serving.options import Limits
 
 ABOUT = "Score a run's latest checkpoint on the env that it was trained on."
 _USAGE = "plugrl eval <run-folder>"
@@ -41,7 +42,7 @@ class ActingOptions:
 
 
 @dataclass(kw_only=True)
-class EvalFlags(OutputOptions, PlanOptions, Generic[EnvConfig]):
+class EvalFlags(OutputOptions, PlanOptions, Limits, Generic[EnvConfig]):
     seed: int | None = None
     """The same as --runner.seed."""
     policy: ActingOptions = field(default_factory=ActingOptions)
@@ -81,6 +82,7 @@ def evaluate(args: Sequence[str]) -> None:
         overwrite=config.overwrite or config.resume,
         log_level=config.log_level,
         port=0,
+        **{limit.name: getattr(config, limit.name) for limit in dataclasses.fields(Limits)},
         show_progress_bar=False,
         show_metric_table=False,
         policy=policy,

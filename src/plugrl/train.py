@@ -20,6 +20,7 @@ from plugrl_server.algorithm.configs import ALGORITHMS
 from plugrl_server.cli import choose, split_words
 from plugrl_server.config import AlgorithmT, PolicyT, ServerConfig, ServingOptions
 from plugrl_server.device import require_jax
+from plugrl_server.serving.options import Limits
 
 ABOUT = "Train a policy on an env, with a server and its clients on this machine."
 _TRAINERS = {name: variants for name, variants in ALGORITHMS.items() if variants["default"].trains}
@@ -27,13 +28,14 @@ _TRAINERS = {name: variants for name, variants in ALGORITHMS.items() if variants
 
 @dataclass(kw_only=True)
 class TrainConfig(
-    OutputOptions, ServingOptions, WorkerOptions, Generic[EnvConfig, PolicyT, AlgorithmT]
+    OutputOptions, Limits, ServingOptions, WorkerOptions, Generic[EnvConfig, PolicyT, AlgorithmT]
 ):
     env: EnvConfig
     policy: PolicyT
     algo: AlgorithmT
 
     def __post_init__(self) -> None:
+        Limits.__post_init__(self)
         ServingOptions.__post_init__(self)
         WorkerOptions.__post_init__(self)
         if self.mini_infer_batch_size is not None:

@@ -73,7 +73,7 @@ def unpack(frame: bytes) -> Any:
             raise ProtocolError(f"a message has over {MAX_VALUES:,} values outside its arrays")
         return _decode(values) if type(values) is dict else values
 
-    hooks = {"object_hook": _decode}
+    hooks: dict[str, Any] = {"object_hook": _decode}
     if len(frame) > MAX_VALUES:
         hooks = {"object_hook": counted, "list_hook": counted}
     longest = min(len(frame), MAX_ENVS)

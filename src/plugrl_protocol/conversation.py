@@ -62,5 +62,7 @@ class Conversation:
         self._turns[feedback.group] = _INFER
 
     @property
-    def awaits_feedback(self) -> bool:
-        return _FEEDBACK in self._turns.values()
+    def is_stepping(self) -> bool:
+        """Whether the client owes a message."""
+        turns = self._turns.values()
+        return _FEEDBACK in turns or _ACTION not in turns

@@ -16,7 +16,7 @@ _TICK_S = 0.1
 _HANDSHAKE_S, _CLOSE_S = 10.0, 2.0
 _MOST_QUEUED = 2048
 """Messages in an inbox or unsent. A conversation has at most two for each group."""
-_MOST_PENDING = 1024
+MOST_PENDING = 1024
 """Connections that are opening or closing."""
 _BOTH_WAYS = select.POLLIN | select.POLLOUT
 
@@ -33,6 +33,8 @@ class Switchboard:
         self._poller = select.poll()
         self._channels: dict[int, Channel] = {}
         self._listeners: dict[int, Callable[[], Channel | None]] = {}
+        self._greeting: Callable[[], bytes] | None = None
+        self._ungreeted: set[Channel] = set()
         self._writing: set[Channel] = set()
         self._deadlines: dict[Channel, float] = {}
         self._news: dict[Channel, None] = {}
@@ -47,6 +49,13 @@ class Switchboard:
         with self._lock:
             self._listeners[fileno] = accept
             self._poller.register(fileno, select.POLLIN)
+
+    def greet_with(self, greeting: Callable[[], bytes]) -> None:
+        """Send this to each accepted channel as soon as it opens, even if the owner is away."""
+        with self._lock:
+            self._greeting = greeting
+            for channel in list(self._ungreeted):
+                self._review(channel)
 
     def add(self, channel: Channel) -> None:
         with self._lock:
@@ -119,9 +128,10 @@ class Switchboard:
                     self._review(channel)
                 self._news[channel] = None
             elif fileno in self._listeners and (channel := self._listeners[fileno]()):
+                self._ungreeted.add(channel)
                 self._add(channel)
                 self._deadlines[channel] = time.monotonic() + _HANDSHAKE_S
-                if len(self._deadlines) > _MOST_PENDING:
+                if len(self._deadlines) > MOST_PENDING:
                     self._drop(next(iter(self._deadlines)))
         if self._deadlines:
             now = time.monotonic()
@@ -138,6 +148,9 @@ class Switchboard:
         protocol = channel.protocol
         if channel.is_open:
             self._deadlines.pop(channel, None)
+            if self._greeting and channel in self._ungreeted:
+                self._ungreeted.remove(channel)
+                channel.send([self._greeting()])
         # The server closes the stream first, but not while the peer may still be sending: that
         # would reset the connection before our last words are read.
         is_heard = protocol.close_rcvd is not None or protocol.close_sent is None
@@ -159,6 +172,7 @@ class Switchboard:
         channel.is_open, channel.finished = False, True
         channel.unsent.clear()
         self._writing.discard(channel)
+        self._ungreeted.discard(channel)
         self._deadlines.pop(channel, None)
         self._news[channel] = None
 

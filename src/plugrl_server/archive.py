@@ -1,9 +1,12 @@
 """A run's own checkpoints: where they go, and which one it resumes from."""
 
+import collections
 import logging
+import time
 from pathlib import Path
 from typing import Any
 
+from plugrl_protocol.common.tally import Tally
 from plugrl_protocol.errors import PlugRLError
 from plugrl_server import checkpoints
 from plugrl_server.algorithm.base import Learner
@@ -11,6 +14,7 @@ from plugrl_server.checkpoints import Checkpoint
 from plugrl_server.config import ServerConfig
 
 _log = logging.getLogger(__name__)
+_SCORED_EPISODES = 20
 
 
 def checkpoint_folder(config: ServerConfig[Any, Any]) -> Path:
@@ -31,6 +35,20 @@ class Archive:
         self.resumed = None if saved is None else self._resume(saved)
         self.step = self.resumed.step if self.resumed else 0
         """Of the latest checkpoint."""
+        self._saved_at = time.monotonic()
+        self._recent: collections.deque[Tally] = collections.deque()
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() - self._saved_at >= self._config.save_every_seconds
+
+    def note_returns(self, tally: Tally) -> None:
+        """Keep enough of the latest episodes to score a checkpoint by."""
+        recent = self._recent
+        if tally.episodes:
+            recent.append(tally)
+            while sum(x.episodes for x in recent) - recent[0].episodes >= _SCORED_EPISODES:
+                recent.popleft()
 
     @property
     def latest(self) -> Path:
@@ -64,13 +82,20 @@ class Archive:
         if self.resumed is not None:
             from plugrl_server import trees
 
-            learner.state = trees.load(self.resumed.path / checkpoints.LEARNER, like=learner.state)
+            learner.state = trees.load(self.resumed, checkpoints.LEARNER, like=learner.state)
 
     def save(self, model: Any, learner: Learner, step: int, updates: int, env_steps: int) -> None:
         from plugrl_server import trees
 
+        folder, keep = self._run / self.location, self._config.keep_checkpoints
         if step > self.step:
+            self._saved_at = time.monotonic()
             about = Checkpoint(self._config.algo.name, model.policy.spec, step, updates, env_steps)
+            if episodes := sum(tally.episodes for tally in self._recent):
+                about.mean_return = sum(tally.total_return for tally in self._recent) / episodes
+            about.is_prunable = keep > 0
             arrays = {checkpoints.MODEL: model.weights, checkpoints.LEARNER: learner.state}
-            about.save(self._run / self.location, {k: trees.to_bytes(x) for k, x in arrays.items()})
+            if not (folder / str(step) / checkpoints.ABOUT).exists():  # As a signal can leave it.
+                about.save(folder, {name: trees.to_bytes(x) for name, x in arrays.items()})
             self.step = step
+            checkpoints.prune(folder, keep)

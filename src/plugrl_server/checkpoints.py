@@ -1,5 +1,7 @@
 """Checkpoint folders: finding, reading and writing them."""
 
+import contextlib
+import hashlib
 import os
 import shutil
 from dataclasses import dataclass, field
@@ -7,12 +9,13 @@ from pathlib import Path
 
 import msgspec
 
-from plugrl_protocol.common.json_files import read_json, write_json
+from plugrl_protocol.common.json_files import read_json, write_json, write_whole
 from plugrl_protocol.errors import PlugRLError, ProtocolError
 from plugrl_server.policy.spec import PolicySpec
 
+_DRAFT = ".partial"
 MODEL, LEARNER, ABOUT = "model.safetensors", "learner.safetensors", "checkpoint.json"
-FOLDER = "checkpoints"
+FOLDER, BEST = "checkpoints", "best"
 
 
 @dataclass
@@ -22,22 +25,68 @@ class Checkpoint:
     step: int
     updates: int
     env_steps: int
+    mean_return: float | None = None
+    """Of the training episodes that ended last before it."""
+    sha256: dict[str, str] = field(default_factory=dict)
+    """Of each file."""
+    is_prunable: bool = False
     path: Path = field(default_factory=Path)
 
     def save(self, folder: Path, files: dict[str, bytes]) -> None:
         """Write `folder/<step>/`, which appears whole or not at all."""
-        self.path, draft = folder / str(self.step), folder / ".partial"
+        self.path, draft = folder / str(self.step), folder / _DRAFT
+        self.sha256 = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir(parents=True)
-        for name, content in files.items():
-            (draft / name).write_bytes(content)
-        write_json(
-            draft / ABOUT, {key: value for key, value in vars(self).items() if key != "path"}
-        )
-        for file in draft.iterdir():
-            with file.open("rb") as written:
-                os.fsync(written.fileno())
-        draft.rename(self.path)
+        try:
+            for name, content in files.items():
+                write_whole(draft / name, content)
+            write_json(draft / ABOUT, {k: v for k, v in vars(self).items() if k != "path"})
+            _sync(draft)
+            draft.rename(self.path)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+        _sync(folder)
+
+    def read(self, name: str) -> bytes:
+        try:
+            content = (self.path / name).read_bytes()
+        except OSError as error:
+            raise _damaged(self.path, error) from error
+        if self.sha256.get(name) not in (None, hashlib.sha256(content).hexdigest()):
+            raise _damaged(self.path, f"{name} is not what was saved")
+        return content
+
+
+def _sync(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    with contextlib.suppress(OSError):  # Some network file systems cannot.
+        os.fsync(descriptor)
+    os.close(descriptor)
+
+
+def _damaged(path: Path, cause: object) -> PlugRLError:
+    return PlugRLError(
+        f"The checkpoint {path} is damaged: {cause}. Move it away to use the one before it"
+    )
+
+
+def prune(folder: Path, keep: int) -> None:
+    """Point `best` at the highest return, and delete all but that one and the latest `keep`."""
+    found = []
+    for path in steps_in(folder):
+        with contextlib.suppress(PlugRLError):  # What cannot be read is not ours to delete.
+            found.append(_read(path))
+    found.sort(key=lambda checkpoint: checkpoint.step)
+    scored = [x for x in reversed(found) if x.mean_return is not None]
+    if best := max(scored, key=lambda x: x.mean_return or 0.0, default=None):
+        with contextlib.suppress(OSError):  # Some file systems have no links.
+            (link := folder / f".{BEST}").unlink(missing_ok=True)
+            link.symlink_to(best.path.name)
+            link.replace(folder / BEST)
+    for checkpoint in found[:-keep]:
+        if checkpoint.is_prunable and checkpoint is not best:
+            shutil.rmtree(checkpoint.path.rename(folder / _DRAFT))  # So that it goes at once.
 
 
 def steps_in(folder: Path) -> list[Path]:
@@ -73,6 +122,6 @@ def _read(path: Path) -> Checkpoint:
     try:
         checkpoint = msgspec.convert(read_json(path / ABOUT), Checkpoint)
     except (OSError, msgspec.ValidationError, ProtocolError) as error:
-        raise PlugRLError(f"The checkpoint {path} is damaged: {error}") from error
+        raise _damaged(path, error) from error
     checkpoint.path = path
     return checkpoint

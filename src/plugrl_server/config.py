@@ -8,6 +8,7 @@ from plugrl_protocol.common.flags import require_at_least, require_between, requ
 from plugrl_protocol.common.run_folder import OutputOptions
 from plugrl_server.algorithm.configs import AlgorithmConfig
 from plugrl_server.policy.configs import PolicyConfig
+from plugrl_server.serving.options import ListenOptions
 
 PolicyT = TypeVar("PolicyT", bound=PolicyConfig)
 AlgorithmT = TypeVar("AlgorithmT", bound=AlgorithmConfig)
@@ -19,8 +20,14 @@ class ServingOptions:
     """Seed of the run: 0, or that of the run being resumed."""
     checkpoint_base_dir: Path | None = None
     """Keep checkpoints in <dir>/<exp-name>/ instead of the run's folder."""
+    save_every_seconds: float = 120
+    """Save a checkpoint at least this often, if there has been an update."""
+    keep_checkpoints: int = 3
+    """Keep this many of the latest checkpoints, and the best. 0 keeps all."""
     feedback_wait_timeout: float | None = None
     """Close a connection that owes feedback and has been silent for this many seconds."""
+    hoard_timeout: float = 120
+    """Give a client's counted episodes to another once it has been silent for this many seconds."""
     mini_infer_batch_size: int | None = None
     """Wait up to 10 ms for requests from this many envs before running the policy."""
     show_progress_bar: bool = True
@@ -30,24 +37,19 @@ class ServingOptions:
 
     def __post_init__(self) -> None:
         require_between(0, 2**63 - 1, self, "seed")
-        require_positive(self, "feedback_wait_timeout")
+        require_positive(self, "feedback_wait_timeout", "hoard_timeout", "save_every_seconds")
+        require_at_least(0, self, "keep_checkpoints")
         require_at_least(1, self, "mini_infer_batch_size")
 
 
 @dataclass(kw_only=True)
-class ServerConfig(OutputOptions, ServingOptions, Generic[PolicyT, AlgorithmT]):
+class ServerConfig(OutputOptions, ListenOptions, ServingOptions, Generic[PolicyT, AlgorithmT]):
     """Serve a policy to env clients, and train it on what they send back."""
 
-    host: str = "127.0.0.1"
-    """Any but a loopback address needs PLUGRL_API_KEY or --allow-unauthenticated."""
-    port: int = 8000
-    """0 picks a free one."""
-    allow_unauthenticated: bool = False
-    """Let whoever can reach the port connect."""
     policy: PolicyT
     algo: AlgorithmT
 
     def __post_init__(self) -> None:
-        super().__post_init__()
-        require_between(0, 65535, self, "port")
+        ListenOptions.__post_init__(self)
+        ServingOptions.__post_init__(self)
         self.algo.check_policy(self.policy)

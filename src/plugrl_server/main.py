@@ -32,26 +32,35 @@ def run_server(
     saved_in = RUNS / config.name_run(label) / checkpoint_folder(config)
 
     def results(path: Path) -> list[Path]:
-        return [path / METRICS, path / TENSORBOARD, *checkpoints.steps_in(saved_in)]
+        return [
+            path / METRICS,
+            path / TENSORBOARD,
+            saved_in / checkpoints.BEST,
+            *checkpoints.steps_in(saved_in),
+        ]
 
     folder = RunFolder(config, "server", label, results)
-    listener = Listener(config.host, config.port, config.allow_unauthenticated)
+    listener = Listener(config)
     with contextlib.closing(listener), folder.claimed():
         # JAX takes a while to start. Clients can connect meanwhile, and build their envs.
-        board = Switchboard()
+        board = Switchboard(config.buffered_bytes)
         board.listen(listener.fileno(), listener.accept)
         farewell = messages.SERVER_ERROR, messages.FAULT
         try:
             if on_port is not None:
                 on_port(listener.port)
-            with contextlib.closing(Run(config, folder, roster)) as run:
+            with signals.impatient():
+                run = Run(config, folder, roster)
+            with contextlib.closing(run):
                 if roster is None:
                     # Earlier results stay until a client shows that this run can start.
                     if not folder.has_results:
                         run.record()
-                    say(f"Server listening on {listener.address}; its files go to {folder.path}")
-                with np.errstate(over="ignore", invalid="ignore"):  # Casts are checked afterwards.
-                    Server(board, run, config).serve(signals)
+                    how = " with TLS" if config.tls_cert else ""
+                    say(f"Server listening on {listener.address}{how}; files go to {folder.path}")
+                # Casts are checked afterwards.
+                with np.errstate(over="ignore", invalid="ignore"), signals.impatient():
+                    Server(board, run, config, signals).serve()
             farewell = messages.GOING_AWAY, messages.STOP
         except Interrupted:
             farewell = messages.GOING_AWAY, ""

@@ -1,6 +1,7 @@
 """Where the server's numbers go: `metrics.jsonl`, TensorBoard and the terminal."""
 
 import importlib.util
+import logging
 import math
 import time
 from pathlib import Path
@@ -8,8 +9,10 @@ from typing import Any
 
 from plugrl_protocol.common.console import progress_bar, say
 from plugrl_protocol.common.json_files import json_encoder, recover_rows, write_whole
+from plugrl_protocol.common.row_file import RowFile
 from plugrl_server.config import ServingOptions
 
+_log = logging.getLogger(__name__)
 METRICS, TENSORBOARD = "metrics.jsonl", "tensorboard"
 Row = dict[str, float | None]
 
@@ -31,17 +34,20 @@ class Metrics:
         if kept := list(recover_rows(folder / METRICS)):
             rows = [row for row in kept if row.get("step", 0) <= step]
             write_whole(folder / METRICS, json_encoder.encode_lines(rows))
-        self._file = (folder / METRICS).open("ab")
+        self._file = RowFile(folder / METRICS)
         has_tensorboard = importlib.util.find_spec("tensorboardX") is not None
         self._events = _EventFile(folder / TENSORBOARD, step) if has_tensorboard else None
         self._bar = progress_bar(total, "steps", options.show_progress_bar, step)
         self._table = _Table(total) if options.show_metric_table else None
 
     def write(self, row: Row) -> None:
-        self._file.write(json_encoder.encode(row) + b"\n")
-        self._file.flush()
-        if self._events:
-            self._events.write(row)
+        self._file.append(json_encoder.encode(row) + b"\n")
+        try:
+            if self._events:
+                self._events.write(row)
+        except OSError as error:
+            _log.warning("TensorBoard gets no more rows: %s", error)
+            self._events = None
         if (reward := row["rollout/reward"]) is not None:
             self._bar.set_postfix_str(f"return {reward:.5g}", refresh=False)
         self._bar.update(int(row["step"] or 0) - self._bar.n)

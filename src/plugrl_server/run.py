@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from plugrl_protocol import messages
 from plugrl_protocol.common.console import say
 from plugrl_protocol.common.run_folder import RunFolder
-from plugrl_protocol.errors import ProtocolError
+from plugrl_protocol.errors import PlugRLError, ProtocolError, printable
 from plugrl_protocol.messages import Infer
 from plugrl_server import checkpoints
 from plugrl_server.algorithm.base import Learner, Transitions
@@ -49,9 +49,9 @@ class Run:
         self, config: ServerConfig[Any, Any], folder: RunFolder, roster: int | None
     ) -> None:
         self._config, self._algo, self._folder = config, config.algo, folder
+        self._sessions, self._has_data = 0, False
         self.is_private = roster is not None
         self.is_repeatable = self.is_private and self._algo.trains
-        self.roster_log_level = logging.DEBUG if self.is_private else logging.INFO
         algo = config.algo
         self.act_delay_s = algo.fake_inference_duration_sec if isinstance(algo, DummyConfig) else 0
 
@@ -136,28 +136,58 @@ class Run:
         announced = infer.announcement
         if infer.fresh is None:
             raise ProtocolError("the first infer has no observation")
-        env = EnvDescription(
-            announced.env if announced else "the client's env",
-            Inputs.of(infer.fresh.observation),
-            announced.action_space if announced else None,
-        )
-        actor = self._policy.actor_for(env)
-        actor.inputs.select(infer.fresh.observation)  # A misfit must show before files are cleared.
+        name = printable(announced.env, 200) if announced else "the client's env"
+        space = announced.action_space if announced else None
+        try:
+            actor = self._policy.actor_for(
+                EnvDescription(name, Inputs.of(infer.fresh.observation), space)
+            )
+            most_bytes = self._config.message_bytes
+            session = Session(number, infer, actor, self._episodes, self._collects, most_bytes)
+            session.infer(infer)  # A misfit must show before files are cleared.
+        except Exception:
+            self._start_afresh_if_unused()
+            raise
+        self._sessions += 1
         self.buffer.admit(announced)
         if self._collects and self._learner is None:
             self._start_learner()
         if self._metrics is None:
-            self.record(announced.env if announced else None)
-            self._metrics = Metrics(self._folder.path, self._config, self.step, self._total_steps)
+            try:
+                self.record(announced.env if announced else None)
+                self._metrics = Metrics(
+                    self._folder.path, self._config, self.step, self._total_steps
+                )
+            except OSError as error:
+                raise PlugRLError(f"Cannot write to {self._folder.path}: {error}") from error
             self._logged_at = time.monotonic()
-        envs = f", {sum(announced.group_sizes)} of {announced.env}" if announced else ""
-        _log.log(self.roster_log_level, "Client %d joined%s", number, envs)
-        return Session(number, infer, actor, self._episodes, self._collects)
+        envs = f", {sum(announced.group_sizes)} of {name}" if announced else ""
+        _log.log(
+            logging.DEBUG if self.is_private else logging.INFO, "Client %d joined%s", number, envs
+        )
+        return session
+
+    def release(self, session: Session) -> None:
+        session.close()
+        self._sessions -= 1
+        self._start_afresh_if_unused()
+
+    def _start_afresh_if_unused(self) -> None:
+        """A stray first client must not leave a policy that fits none of the real ones."""
+        if not (self._sessions or self._has_data or self._archive.resumed):
+            self._policy.forget_shape()
+            self._learner = None
+
+    @property
+    def lacks_episodes(self) -> bool:
+        """Whether the run waits for counted episodes that are all in clients' hands."""
+        return self._episodes.are_all_taken
 
     def collect(
         self, source: Source, count: int, env_steps: int, transitions: Transitions | None
     ) -> None:
         self._env_steps += env_steps
+        self._has_data = self._has_data or count > 0
         if transitions is not None:
             self.buffer.add(source, transitions)
         elif not self._collects:
@@ -168,15 +198,26 @@ class Run:
 
     def update(self) -> None:
         assert self._learner is not None
-        batch, began = self.buffer.take(), time.monotonic()
-        metrics = self._learner.learn(batch, self.step)
-        self.step += len(batch)
-        self._updates += 1
+        batch, began, learner, model = (
+            self.buffer.take(),
+            time.monotonic(),
+            self._learner,
+            self._policy.model,
+        )
+        before: Any = learner.state, model and model.weights, self.step, self._updates
+        try:
+            metrics = learner.learn(batch, self.step)
+            self.step, self._updates = self.step + len(batch), self._updates + 1
+        except BaseException:  # What is saved next must be from between two updates.
+            learner.state, weights, self.step, self._updates = before
+            if model is not None:
+                model.weights = weights
+            raise
         self._log_row(
             {"update": self._updates, "time/update_s": time.monotonic() - began, **metrics}
         )
         if self._algo.trains and self._updates % self._algo.save_interval == 0:
-            self._save()
+            self._try_to_save()
         self._plan_update()
 
     def _plan_update(self) -> None:
@@ -188,7 +229,9 @@ class Run:
             self.buffer.expect(left)
 
     def tick(self) -> None:
-        """Without updates, the metrics go by the clock."""
+        if self._archive.is_due:
+            self._try_to_save()
+        # Without updates, the metrics go by the clock.
         is_due = time.monotonic() - self._logged_at >= _ROW_EVERY_S
         if is_due and self.step > self._logged_step:
             self._log_row({})
@@ -197,6 +240,7 @@ class Run:
         assert self._metrics is not None
         # While the policy stays the same, all of its episodes estimate the same thing.
         tally, now = self._episodes.tally(clear=self._algo.trains), time.monotonic()
+        self._archive.note_returns(tally)
         speed = (self._env_steps - self._logged_env_steps) / (now - self._logged_at)
         row: Row = {
             "step": self.step,
@@ -209,6 +253,12 @@ class Run:
         }
         self._metrics.write(row | more)
         self._logged_step, self._logged_env_steps, self._logged_at = self.step, self._env_steps, now
+
+    def _try_to_save(self) -> None:
+        try:
+            self._save()
+        except OSError as error:  # A disk that is full now may not be later.
+            _log.warning("Cannot save a checkpoint at step %d: %s", self.step, error)
 
     def _save(self) -> None:
         if self._algo.trains and self._learner is not None:

@@ -1,6 +1,5 @@
 """Trees of arrays in safetensors files, each array named by its path."""
 
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -9,6 +8,7 @@ import safetensors
 import safetensors.numpy
 
 from plugrl_protocol.errors import PlugRLError
+from plugrl_server.checkpoints import Checkpoint
 
 
 def _named(tree: Any) -> dict[str, Any]:
@@ -21,11 +21,12 @@ def to_bytes(tree: Any) -> bytes:
     return safetensors.numpy.save({k: np.array(x, order="C") for k, x in _named(tree).items()})
 
 
-def load(file: Path, like: Any) -> Any:
+def load(checkpoint: Checkpoint, name: str, like: Any) -> Any:
     """Read a tree with the names, shapes and types of `like`."""
+    file = checkpoint.path / name
     try:
-        saved = safetensors.numpy.load_file(file)
-    except (OSError, safetensors.SafetensorError) as error:
+        saved = safetensors.numpy.load(checkpoint.read(name))
+    except safetensors.SafetensorError as error:
         raise PlugRLError(f"{file} is damaged: {error}") from error
     wanted = _named(like)
     for name, x in wanted.items():

@@ -14,6 +14,7 @@ from plugrl_env_client.runner.dial import dial, locate
 from plugrl_protocol.channel import MAX_MESSAGE_BYTES
 from plugrl_protocol.switchboard import Switchboard
 from plugrl_server.serving.listener import Listener
+from plugrl_server.serving.options import ListenOptions
 
 SIZES = (0, 1, 125, 126, 65535, 65536, 131073, 5_000_000, 3)
 MESSAGES = [np.random.default_rng(size).bytes(size) for size in SIZES]
@@ -31,7 +32,7 @@ def echo():
                 while channel.inbox:
                     board.send(channel, [channel.inbox.popleft()])
 
-    with contextlib.closing(Listener("127.0.0.1", 0)) as listener:
+    with contextlib.closing(Listener(ListenOptions(port=0))) as listener:
         board.listen(listener.fileno(), listener.accept)
         attending.set()
         (thread := threading.Thread(target=serve)).start()
@@ -64,7 +65,9 @@ def test_a_busy_server_still_accepts_and_answers_pings(echo):
 def test_a_message_over_the_limit_is_refused_by_its_header(echo):
     with connect(echo[0], proxy=None) as client:
         client.socket.sendall(struct.pack("!BBQ4x", 0x82, 0xFF, MAX_MESSAGE_BYTES + 1))
-        with pytest.raises(ConnectionClosed, match=f"1009.*{MAX_MESSAGE_BYTES}"):
+        with pytest.raises(
+            ConnectionClosed, match=f"1009.*{MAX_MESSAGE_BYTES:,}.*--max-message-mib"
+        ):
             client.recv(10)
 
 

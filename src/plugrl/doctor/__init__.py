@@ -1,12 +1,14 @@
 """`plugrl doctor`."""
 
 import contextlib
+import os
 import re
 import shutil
 import sys
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import msgspec
@@ -33,6 +35,8 @@ class DoctorFlags:
     """The same as on the client, in place of an address."""
     server_port: int | None = None
     """8000, unless the address has a port of its own."""
+    tls_ca: Path | None = None
+    """For wss://, trust this PEM file of certificates."""
     connect_timeout: float = 3
     """Seconds to wait for the server."""
     timeout: float = 30
@@ -58,6 +62,8 @@ def doctor(args: Sequence[str]) -> None:
         Probe("jax", "compute:check_jax", flags.timeout),
     ]
     if server := _server_of(flags):
+        if flags.tls_ca:  # For the probe's process, in which three clients need it.
+            os.environ["SSL_CERT_FILE"] = str(flags.tls_ca.resolve(strict=True))
         limit = flags.timeout + flags.connect_timeout
         probes.append(
             Probe("server", "remote:check_server", limit, (*server, flags.connect_timeout))

@@ -30,7 +30,7 @@ def check_server(host: str, port: int, timeout: float) -> Iterator[Finding]:
     try:
         greeting = dial(board, uri, timeout, lambda: None).inbox.popleft()
     except PlugRLError:
-        # A server greets nobody while it starts or learns, but it still answers both of these.
+        # A server greets nobody while it starts, but it still answers both of these.
         if not (_is_healthy(uri) and (trip := _round_trip_ms(uri))):
             raise
         about, what = None, f"is busy: no greeting within --connect-timeout, {timeout:g} s"

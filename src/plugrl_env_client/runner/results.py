@@ -12,11 +12,11 @@ import numpy as np
 from plugrl_env_client.config import ClientConfig
 from plugrl_env_client.recorder.shelf import Shelf, clear_staging
 from plugrl_env_client.runner.reports import Progress, Report, Timing
-from plugrl_env_client.runner.row_file import RowFile
 from plugrl_env_client.runner.rows import RECORDING, Block, Outcomes, encode
 from plugrl_env_client.runner.scores import Scores
 from plugrl_protocol.common.console import progress_bar
 from plugrl_protocol.common.json_files import write_json
+from plugrl_protocol.common.row_file import RowFile
 
 EPISODES, SUMMARY = "episodes.jsonl", "summary.json"
 

@@ -9,8 +9,6 @@ from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import Any, NoReturn
 
-import tyro
-
 from plugrl_protocol.errors import PlugRLError
 
 HELP = ("-h", "--help")
@@ -23,6 +21,8 @@ class UsageError(PlugRLError):
 
 def parse(schema: Any, args: Sequence[str], prog: str, **options: Any) -> Any:
     """Read flags into a dataclass, turning tyro's boxed complaints into one line."""
+    import tyro  # Slow enough for a Ctrl-C to land in it, which `exit_with` must then catch.
+
     complaint = io.StringIO()
     try:
         with contextlib.redirect_stderr(complaint):
@@ -103,5 +103,5 @@ class Signals:
             raise Interrupted(signum)  # A second Ctrl-C does not wait.
         self.received = signum
         if self._is_impatient:
-            signal.signal(signal.SIGALRM, lambda *_: self._is_impatient and self.check())
+            signal.signal(signal.SIGALRM, lambda *_: self.check() if self._is_impatient else None)
             signal.setitimer(signal.ITIMER_REAL, _PATIENCE_S)

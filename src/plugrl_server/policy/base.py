@@ -34,6 +34,10 @@ class Inputs:
     def state_size(self) -> int:
         return sum(self.states.values())
 
+    def row_bytes(self, horizon: int, space: ActionSpace) -> int:
+        seen = 4 * self.state_size + sum(map(math.prod, self.images.values()))
+        return max(seen, 8 * horizon * space.size)
+
     def select(self, observation: Observation) -> Arrays:
         """Images under `image/<key>`, and all states as one float32 array under `STATE`."""
         selected = {}
@@ -93,6 +97,8 @@ class EnvDescription:
 class Actor(Protocol):
     inputs: Inputs
     horizon: int
+    row_bytes: int
+    """Of one env's inputs or its chunk, whichever is larger."""
 
     def act(self, inputs: Arrays, keys: np.ndarray) -> tuple[np.ndarray, Arrays]:
         """From n rows and their noise keys, actions `[horizon, n, *shape]` and n rows of notes."""

@@ -22,6 +22,7 @@ class RandomActor:
         # An open side gets the bound nearest to -1 or 1 that leaves room.
         low = np.where(np.isfinite(low), low, np.minimum(-1, high - 2))
         high = np.where(np.isfinite(high), high, np.maximum(1, low + 2))
+        self.row_bytes = self.inputs.row_bytes(horizon, space)
         self._low, self._width = low, high - low + space.discrete
 
     def act(self, inputs: Arrays, keys: np.ndarray) -> tuple[np.ndarray, Arrays]:
@@ -44,6 +45,9 @@ class DummyPolicy:
         if config.discrete and not space.discrete:
             raise env.misfit(config.name, "the server has --policy.discrete")
         return _shared_actor(space, config.action_horizon)
+
+    def forget_shape(self) -> None:
+        pass
 
     def metadata(self) -> dict[str, object]:
         config = self.config

@@ -17,6 +17,7 @@ class Model:
         self, policy: ActorCritic, weights: Weights, deterministic: bool, takes_notes: bool
     ) -> None:
         self.policy, self.inputs, self.horizon = policy, policy.spec.inputs, policy.spec.horizon
+        self.row_bytes = self.inputs.row_bytes(self.horizon, policy.spec.action_space)
         self.weights = weights
         layout = jax.tree.structure(self._for_acting(weights))
 

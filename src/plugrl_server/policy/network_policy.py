@@ -21,11 +21,12 @@ class NetworkPolicy:
         self._config, self._seed, self._device, self._trains = config, seed, device, trains
         self._origin = f"fresh, seed {seed}, {config}"
         self.model: Model | None = None
+        self._is_loaded = saved is not None
         if saved is not None:
             saved.policy.check_flags(config, saved.path)
             policy = ActorCritic(saved.policy)
-            self._build(policy, trees.load(saved.path / MODEL, like=policy.init(seed)))
-            self._origin = hashlib.sha256((saved.path / MODEL).read_bytes()).hexdigest()
+            self._build(policy, trees.load(saved, MODEL, like=policy.init(seed)))
+            self._origin = hashlib.sha256(saved.read(MODEL)).hexdigest()
             _log.info("Loaded %s from %s", saved.policy.name, saved.path)
         elif not trains:
             _log.warning(
@@ -42,11 +43,16 @@ class NetworkPolicy:
         self.model.policy.spec.check_env(env)
         return self.model
 
+    def forget_shape(self) -> None:
+        """Let the next client size the policy, if the one that did has left nothing behind."""
+        if not self._is_loaded:
+            self.model = None
+
     def _build(self, policy: ActorCritic, weights: Weights) -> None:
         self.model = Model(policy, weights, self._config.deterministic, self._trains)
 
     def metadata(self) -> dict[str, object]:
-        config, spec = self._config, self.model and self.model.policy.spec
+        config, spec = self._config, (model := self.model) and model.policy.spec
         return {
             "policy": spec.name if spec else config.name,
             "action_horizon": spec.horizon if spec else config.action_horizon or 1,

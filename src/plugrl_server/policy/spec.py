@@ -42,6 +42,7 @@ class PolicySpec:
                 f"{name} does not fit {env.name}, which has {inputs}: "
                 f"the server has --policy.obs-dim {config.obs_dim}"
             )
+        _require_buildable(inputs, space, env)
         usual = (64, 64) if inputs.states else ()
         hidden_dims = usual if config.hidden_dims is None else config.hidden_dims
         return PolicySpec(name, inputs, space, hidden_dims, config.action_horizon or 1)
@@ -66,6 +67,22 @@ class PolicySpec:
             if (given := getattr(config, field)) not in (None, value):
                 flag = f"--policy.{field.replace('_', '-')}"
                 raise PlugRLError(f"{source} was saved with {flag} {value}, not {given}")
+
+
+def _require_buildable(inputs: Inputs, space: ActionSpace, env: EnvDescription) -> None:
+    """The first client sizes the networks, which must not let it exhaust the server."""
+    shapes = inputs.images.values()
+    sizes = {
+        "numbers in its states": (inputs.state_size, 2**17),
+        "numbers or choices in an action": (space.dim, 2**16),
+        "sizes of image": (len({shape[:2] for shape in shapes}), 16),
+        "channels in its images": (sum(shape[2] for shape in shapes), 1024),
+    }
+    for what, (size, limit) in sizes.items():
+        if size > limit:
+            raise Refusal(f"{env.name} has {size:,} {what}; a network policy takes {limit:,}")
+    if not all(map(all, shapes)):
+        raise Refusal(f"{env.name} has an image without pixels: {inputs}")
 
 
 def _chosen(

@@ -25,6 +25,10 @@ class Episodes:
         self._results: list[tuple[np.ndarray, ...]] = []
         self._tally, self._judges = Tally(), False
 
+    @property
+    def are_all_taken(self) -> bool:
+        return self._next_ticket == self.limit and not len(self._returned)
+
     def take_tickets(self, count: int) -> np.ndarray:
         assert self.limit is not None
         again, self._returned = self._returned[:count], self._returned[count:]

@@ -1,137 +1,81 @@
 """The server's loop: read what has arrived, update if it is time, and act for whoever waits."""
 
-import itertools
-import logging
 import time
-import traceback
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from plugrl_protocol import messages, packed, plain
-from plugrl_protocol.channel import Channel
+from plugrl_protocol import messages
 from plugrl_protocol.common.command import Signals
-from plugrl_protocol.errors import PlugRLError, ProtocolError, Refusal
-from plugrl_protocol.messages import Action, Assignment, Feedback, Infer
+from plugrl_protocol.messages import Feedback, Infer
 from plugrl_protocol.observation import join_arrays
-from plugrl_protocol.rows import Rows
 from plugrl_protocol.switchboard import Switchboard
-from plugrl_server.config import ServingOptions
-from plugrl_server.policy.base import Actor, Arrays
+from plugrl_server.config import ServerConfig
+from plugrl_server.policy.base import Arrays
 from plugrl_server.run import Run
+from plugrl_server.serving.host import NO_ACTIONS, TICK_S, Host, Peer, Request
 from plugrl_server.serving.session import Session
 
-_log = logging.getLogger(__name__)
-_TICK_S, _BATCH_WAIT_S = 0.1, 0.01
-_NO_ACTIONS = np.zeros((1, 0), np.float32)
+_BATCH_WAIT_S = 0.01
+_SLOW_ACT_S, _WAIT_SHARE = 0.005, 0.25
+"""A policy that takes this long is worth waiting a share of its time for a fuller batch."""
+Batch = list[Request[Session]]
 
 
-@dataclass(slots=True, eq=False)
-class Peer:
-    channel: Channel
-    number: int
-    heard_at: float
-    session: Session | None = None
-    is_gone: bool = False
-
-
-@dataclass(slots=True)
-class Request:
-    peer: Peer
-    session: Session
-    group: int
-    rows: Rows
-    idle: Rows | None
-    is_packed: bool
-    assignment: Assignment | None = None
-
-
-class Server:
-    def __init__(self, board: Switchboard, run: Run, options: ServingOptions) -> None:
-        self._board, self._run, self._options = board, run, options
-        self._peers: dict[Channel, Peer] = {}
-        self._numbers = itertools.count()
-        self._requests: list[Request] = []
+class Server(Host[Session]):
+    def __init__(
+        self, board: Switchboard, run: Run, config: ServerConfig[Any, Any], signals: Signals
+    ) -> None:
+        self._run, self._config, self._signals = run, config, signals
+        self._requests: Batch = []
         self._batch_due_at: float | None = None
-        self._now = time.monotonic()
+        self._act_s, self._hoard_s = 0.0, config.hoard_timeout
+        super().__init__(board, config, run.is_private)
 
-    def serve(self, signals: Signals) -> None:
+    def serve(self) -> None:
         """Until the run is finished."""
-        run, board, tick_at = self._run, self._board, 0.0
+        run = self._run
         while not run.is_finished:
-            news = board.wait(_TICK_S if self._batch_due_at is None else 0.001)
-            self._now = time.monotonic()
-            for channel in news:
-                self._attend(channel)
-            if self._now > tick_at:
-                tick_at = self._now + _TICK_S
-                signals.check()
-                run.tick()
-                self._end_overdue()
+            self._listen(TICK_S if self._batch_due_at is None else 0.001)
             while run.buffer.is_full and not run.is_finished:
-                signals.check()
+                self._signals.check()
                 run.update()
             if self._requests and not run.is_finished:
                 self._answer()
 
-    def _attend(self, channel: Channel) -> None:
-        peer = self._peers.get(channel)
-        if peer is None:
-            if not channel.is_open:
-                return
-            peer = self._peers[channel] = Peer(channel, next(self._numbers), self._now)
-            self._board.send(channel, [plain.encode_metadata(self._run.metadata())])
-        try:
-            while channel.inbox:
-                peer.heard_at = self._now
-                self._receive(peer, channel.inbox.popleft())
-        except ProtocolError as error:
-            self._dismiss(
-                peer, f"broke the protocol: {error}", messages.GOING_AWAY, messages.RESYNC
-            )
-        except Refusal as error:
-            self._dismiss(peer, f"was refused: {error}", messages.REFUSED, text=str(error))
-        except (PlugRLError, OSError):
-            raise  # The run's own files are at fault, not this client.
-        except Exception:
-            problem = f"could not be served:\n{traceback.format_exc().rstrip()}"
-            self._dismiss(peer, problem, messages.SERVER_ERROR, messages.FAULT)
-        if not (channel.is_open or peer.is_gone):
-            _log.log(self._run.roster_log_level, "Client %d left", peer.number)
-            self._forget(peer)
+    def _metadata(self) -> dict[str, Any]:
+        return self._run.metadata()
 
-    def _receive(self, peer: Peer, frame: bytes | str) -> None:
-        if isinstance(frame, str):
-            raise ProtocolError("it sent a text frame")
-        if frame.startswith(packed.STEP_PREFIX):
-            feedback, infer = packed.decode_step(frame)
-            self._take_feedback(peer, feedback)
-            self._take_infer(peer, infer, is_packed=True)
-        elif isinstance(message := plain.decode_request(frame), Infer):
-            self._take_infer(peer, message, is_packed=False)
-        else:
-            self._take_feedback(peer, message)
+    def _tick(self) -> None:
+        super()._tick()
+        self._signals.check()
+        self._run.tick()
+        self._end_overdue()
 
-    def _take_feedback(self, peer: Peer, feedback: Feedback) -> None:
-        if (session := peer.session) is None:
-            raise ProtocolError("got feedback while infer was due")
+    def _take_feedback(self, session: Session, feedback: Feedback) -> None:
         source = session.process_id, feedback.group
         self._run.collect(source, feedback.rows.count, *session.feedback(feedback))
 
-    def _take_infer(self, peer: Peer, infer: Infer, is_packed: bool) -> None:
+    def _take_infer(self, peer: Peer[Session], infer: Infer, is_packed: bool) -> None:
         if peer.session is None:
             peer.session = self._run.admit(peer.number, infer)
-        peer.session.infer(infer)
+        else:
+            peer.session.infer(infer)
         self._requests.append(
             Request(peer, peer.session, infer.group, infer.rows, infer.idle, is_packed)
         )
 
+    def _leave(self, session: Session) -> None:
+        self._requests = [request for request in self._requests if request.session is not session]
+        self._batch_due_at = None
+        self._run.release(session)
+
     def _answer(self) -> None:
         """Act for every request that may go ahead, in as few batches as the run allows."""
-        if self._options.mini_infer_batch_size and self._waits_for_more():
+        if (self._config.mini_infer_batch_size or self._act_s > _SLOW_ACT_S) and self._holds_back():
             return
-        run, requests, self._requests = self._run, self._requests, []
-        batches: dict[object, list[Request]] = {}
+        run, requests, self._requests, self._batch_due_at = self._run, self._requests, [], None
+        batches: dict[object, Batch] = {}
         for request in requests:
             session = request.session
             if not run.buffer.wants((session.process_id, request.group)):
@@ -144,74 +88,80 @@ class Server:
                 key = id(request) if run.is_repeatable else session.actor
                 batches.setdefault(key, []).append(request)
             elif request.idle is None or request.assignment is not None:
-                self._reply(request, _NO_ACTIONS, {})
+                self._reply(request, NO_ACTIONS, {})
             else:
                 self._requests.append(request)  # The group rests until there is an episode for it.
         for batch in batches.values():
-            self._act(batch[0].session.actor, batch)
+            self._try(batch)
 
-    def _act(self, actor: Actor, batch: list[Request]) -> None:
-        if self._run.act_delay_s:
-            time.sleep(self._run.act_delay_s)
+    def _try(self, batch: Batch) -> None:
+        """If the policy fails on a batch, each request is tried alone, so only the culprit goes."""
+        began = time.monotonic()
+        try:
+            chunk, notes = self._act(batch)
+        except Exception as error:
+            if len(batch) == 1:
+                return self._blame(batch[0].peer, error)
+            for request in batch:
+                if not request.peer.is_gone:
+                    self._try([request])
+            return None
+        # Slowly up and at once down, so that one compilation does not make the policy seem slow.
+        self._act_s = min(time.monotonic() - began, 2 * self._act_s + _SLOW_ACT_S / 2)
         if len(batch) == 1:
-            self._reply(batch[0], *actor.act(*batch[0].session.inputs(batch[0].rows)))
-            return
-        inputs, keys = zip(
-            *(request.session.inputs(request.rows) for request in batch), strict=True
-        )
-        chunk, notes = actor.act(join_arrays(inputs), np.concatenate(keys))
+            return self._reply(batch[0], chunk, notes)
         start = 0
         for request in batch:
             part = slice(start, start := start + request.rows.count)
             self._reply(request, chunk[:, part], {name: x[part] for name, x in notes.items()})
+        return None
 
-    def _reply(self, request: Request, chunk: np.ndarray, notes: Arrays) -> None:
-        if request.is_packed:
-            frame = packed.encode_action(chunk, request.group)
-        else:
-            frame = plain.encode_action(
-                Action(chunk, request.group, request.rows, request.assignment)
-            )
-        self._board.send(request.peer.channel, [frame])
+    def _act(self, batch: Batch) -> tuple[np.ndarray, Arrays]:
+        if self._run.act_delay_s:
+            time.sleep(self._run.act_delay_s)
+        first = batch[0]
+        if len(batch) == 1:
+            return first.session.actor.act(*first.session.inputs(first.rows))
+        inputs, keys = zip(*(x.session.inputs(x.rows) for x in batch), strict=True)
+        return first.session.actor.act(join_arrays(inputs), np.concatenate(keys))
+
+    def _reply(self, request: Request[Session], chunk: np.ndarray, notes: Arrays) -> None:
+        self._send(request, chunk)
         request.session.acted(request.group, request.rows, notes)
-        request.peer.heard_at = time.monotonic()
 
-    def _waits_for_more(self) -> bool:
-        """Whether to hold a small batch back, which is only worth it while others may yet ask."""
-        rows = sum(request.rows.count for request in self._requests)
-        if 0 < rows < (self._options.mini_infer_batch_size or 0) and any(self._stepping()):
-            self._batch_due_at = self._batch_due_at or self._now + _BATCH_WAIT_S
-            if self._now < self._batch_due_at:
-                return True
-        self._batch_due_at = None
-        return False
+    def _holds_back(self) -> bool:
+        """Whether to wait for a fuller batch, which is only worth it while others may yet ask."""
+        rows, wanted = sum(x.rows.count for x in self._requests), self._config.mini_infer_batch_size
+        if self._run.is_repeatable or not 0 < rows < (wanted or np.inf):
+            return False
+        wait_s = max(_BATCH_WAIT_S if wanted else 0, _WAIT_SHARE * self._act_s)
+        self._batch_due_at = self._batch_due_at or self._now + wait_s
+        # One that has been away for long is in no hurry, and a second group is meant to overlap.
+        since, waiting = self._now - 2 * wait_s - self._act_s, {x.peer for x in self._requests}
+        others = (peer for peer in self._stepping() if peer not in waiting)
+        return self._now < self._batch_due_at and any(peer.heard_at > since for peer in others)
 
-    def _stepping(self) -> list[Peer]:
-        peers = self._peers.values()
-        return [
-            peer for peer in peers if peer.session and peer.session.conversation.awaits_feedback
-        ]
+    def _stepping(self) -> list[Peer[Session]]:
+        return [peer for peer in self._peers.values() if peer.session and peer.session.is_stepping]
 
     def _end_overdue(self) -> None:
-        if (timeout := self._options.feedback_wait_timeout) is not None:
-            for peer in self._stepping():
-                if self._now - peer.heard_at > timeout:
-                    problem = f"sent no feedback for {timeout:g} s"
-                    self._dismiss(peer, problem, messages.GOING_AWAY, messages.FEEDBACK_TIMEOUT)
+        timeout = self._config.feedback_wait_timeout
+        if timeout is None and not self._run.lacks_episodes:
+            return
+        for peer in self._stepping():
+            assert peer.session is not None
+            silence = self._now - peer.heard_at
+            is_missed = (
+                silence > self._hoard_s and peer.session.has_tickets and self._has_takers(peer)
+            )
+            if is_missed or silence > (timeout or np.inf):
+                self._hoard_s *= 1 + is_missed  # In case that all clients are so slow.
+                self._dismiss(
+                    peer, f"sent no feedback for {silence:.0f} s", messages.FEEDBACK_TIMEOUT
+                )
 
-    def _dismiss(
-        self, peer: Peer, problem: str, code: int, reason: str = "", text: str | None = None
-    ) -> None:
-        # A worker of our own command shows the text that it is sent.
-        level = self._run.roster_log_level if text and self._run.is_private else logging.WARNING
-        _log.log(level, "Client %d %s", peer.number, problem)
-        self._board.hang_up(peer.channel, code, reason, text)
-        self._forget(peer)
-
-    def _forget(self, peer: Peer) -> None:
-        peer.is_gone = True
-        peer.channel.inbox.clear()
-        del self._peers[peer.channel]
-        self._requests = [request for request in self._requests if request.peer is not peer]
-        if peer.session is not None:
-            peer.session.close()
+    def _has_takers(self, silent: Peer[Session]) -> bool:
+        """Whether another client could play the episodes that the run waits for."""
+        resting = {request.peer for request in self._requests}
+        others = (peer for peer in self._peers.values() if peer.session and peer is not silent)
+        return any(peer in resting or peer.heard_at > self._now - self._hoard_s for peer in others)

@@ -5,22 +5,39 @@ import numpy as np
 from plugrl_protocol.conversation import Conversation
 from plugrl_protocol.errors import ProtocolError, Refusal
 from plugrl_protocol.messages import Assignment, Endings, Feedback, Infer
-from plugrl_protocol.rows import MAX_ENVS, Rows, all_of, grown
+from plugrl_protocol.observation import Observation
+from plugrl_protocol.rows import MAX_ENVS, Rows, all_of, any_of, grown
 from plugrl_protocol.seeds import KEY_STRIDE, noise_keys
 from plugrl_server.algorithm.base import Transitions
-from plugrl_server.policy.base import Actor, Arrays
+from plugrl_server.policy.base import STATE, Actor, Arrays
 from plugrl_server.serving.episodes import Episodes, OwnSums
 
 _FLOAT32 = np.dtype(np.float32)
+_BOOKKEEPING_BYTES = 32
+_LARGEST = np.array(1e15, np.float32)
+
+
+def _require_moderate(values: np.ndarray, kind: str) -> None:
+    """The square of more would overflow, and cost every client the update that it is in."""
+    if any_of(np.abs(values) > _LARGEST):
+        raise Refusal(
+            f"A {kind} is beyond {_LARGEST:.0e} in size, which is too large to learn from"
+        )
 
 
 class Session:
     """Keeps, for each slot, the observation that it stands at and what the policy noted there."""
 
     def __init__(
-        self, number: int, first: Infer, actor: Actor, episodes: Episodes, collects: bool
+        self,
+        number: int,
+        first: Infer,
+        actor: Actor,
+        episodes: Episodes,
+        collects: bool,
+        most_bytes: int,
     ) -> None:
-        self.actor, self.conversation = actor, Conversation()
+        self.actor, self.conversation, self._most_bytes = actor, Conversation(), most_bytes
         self.process_id = first.announcement.process_id if first.announcement else 0
         self._first_slot, self._episodes, self._collects = number * MAX_ENVS, episodes, collects
         self._observations: Arrays = {}
@@ -31,15 +48,33 @@ class Session:
         # A client that sends episode details also reports how each episode went.
         self._own_sums = None if first.fresh and first.fresh.seeds is not None else OwnSums()
 
+    @property
+    def held_bytes(self) -> int:
+        return len(self._keys) * (self.actor.row_bytes + _BOOKKEEPING_BYTES)
+
+    @property
+    def is_stepping(self) -> bool:
+        return self.conversation.is_stepping
+
+    @property
+    def has_tickets(self) -> bool:
+        return bool(self._tickets.any())
+
     def infer(self, infer: Infer) -> None:
         started = self.conversation.infer(infer)
         if (slots := self.conversation.slots) > len(self._keys):
+            # A small message can name a high env index, or ask for many large actions.
+            if (size := slots * self.actor.row_bytes) > self._most_bytes:
+                raise Refusal(
+                    f"{slots:,} envs need {size >> 20:,} MiB, over the limit of "
+                    f"{self._most_bytes >> 20:,} set by the server's --max-message-mib"
+                )
             self._keys, self._tickets = grown(self._keys, slots), grown(self._tickets, slots)
         if (fresh := infer.fresh) is None:
             return
         assert started is not None
         sent = infer.rows.ids[fresh.positions]
-        self._store(self._observations, sent, self.actor.inputs.select(fresh.observation))
+        self._store(self._observations, sent, self._select(fresh.observation))
         if fresh.seeds is not None:
             self._keys[sent] = noise_keys(fresh.seeds, fresh.step_ids)
         elif len(started):
@@ -48,6 +83,12 @@ class Session:
             self._own_sums.start(slots, started, midway=sent[fresh.step_ids > 0])
         if self._episodes.limit is not None:
             self._count(started)
+
+    def _select(self, observation: Observation) -> Arrays:
+        seen = self.actor.inputs.select(observation)
+        if self._collects and STATE in seen:
+            _require_moderate(seen[STATE], "state")
+        return seen
 
     def _count(self, started: np.ndarray) -> None:
         if not self._episodes.assigns:
@@ -82,10 +123,12 @@ class Session:
         rows, horizon = feedback.rows, self.actor.horizon
         if not rows.count:
             return 0, None
-        seen = self.actor.inputs.select(feedback.observation)
+        seen = self._select(feedback.observation)
         rewards = feedback.rewards.astype(_FLOAT32)
         if not all_of(np.isfinite(rewards)):
             raise Refusal("A reward is not finite as float32")
+        if self._collects:
+            _require_moderate(rewards, "reward")
         steps = horizon if feedback.steps is None else feedback.steps
         if isinstance(steps, int):
             fewest, most, env_steps = steps, steps, steps * rows.count

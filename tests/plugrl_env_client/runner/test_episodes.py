@@ -137,7 +137,7 @@ def test_nothing_is_simulated_or_drawn_that_is_not_used(shell, dummy_port, filme
     video = "--recorder.record-video --recorder.episode-freq 2" * filmed
     shell.client(dummy_port, f"easel-v1 --num-envs 5 --num-episodes 3 --exp-name a {video}").wait()
     expected = [f"reset {k} 0" for k in range(3)]
-    for k, t in ((k, t) for k in range(3) for t in range(8 + k)):
+    for k, t in ((i, j) for i in range(3) for j in range(8 + i)):
         expected += [f"step {k} {t}"] * (t > 0)
         expected += [f"draw {k} {t}"] * (t % 4 == 0 or t == 7 + k or (filmed and k == 1))
     work = (shell.folder / "work.txt").read_text().splitlines()

@@ -4,8 +4,15 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from plugrl_env_client.runner.plan import InOrder, TaskPlan
+from plugrl_env_client.runner.plan import InOrder, Remaining, TaskPlan
 from plugrl_protocol.seeds import EpisodeSeeds
+
+
+def remaining(first, stride, *done):
+    left = Remaining(first, stride)
+    for episode in done:
+        left.strike(np.array([episode]))
+    return left
 
 
 @given(
@@ -18,7 +25,7 @@ from plugrl_protocol.seeds import EpisodeSeeds
 def test_a_plan_gives_each_id_that_is_not_done_once_with_its_own_seed(
     first, stride, count, bite, done
 ):
-    plan = InOrder(5, first, stride, count, np.array(list(done), np.int64))
+    plan = InOrder(5, remaining(first, stride, *done), count)
     ids, seeds = np.hstack([plan.take(np.arange(n)) for n in (bite, 1, count)])
     assert ids.tolist() == [
         i for i in range(first, first + count * stride, stride) if i not in done
@@ -28,12 +35,12 @@ def test_a_plan_gives_each_id_that_is_not_done_once_with_its_own_seed(
 
 
 def test_an_open_plan_goes_on_past_what_is_done():
-    assert InOrder(0, 1, 2, None, np.array([1, 6])).take(np.arange(3))[0].tolist() == [7, 9, 11]
+    assert InOrder(0, remaining(1, 2, 1, 5, 6), None).take(np.arange(3))[0].tolist() == [7, 9, 11]
 
 
 @given(st.integers(1, 4), st.integers(1, 12), st.integers(1, 500), st.randoms())
 def test_a_task_plan_gives_the_same_episodes_with_few_changes_of_task(stride, slots, count, random):
-    plan = TaskPlan(InOrder(5, 0, stride, count, np.zeros(0, np.int64)), 10, slots)
+    plan = TaskPlan(InOrder(5, remaining(0, stride), count), 10, slots)
     played = [[] for _ in range(slots)]
     while len((taken := plan.take(np.array([slot := random.randrange(slots)])))[0]):
         np.testing.assert_array_equal(taken[1], EpisodeSeeds(5)(taken[0]))

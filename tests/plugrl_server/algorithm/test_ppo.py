@@ -9,6 +9,7 @@ from plugrl_server import trees
 from plugrl_server.algorithm.base import Transitions
 from plugrl_server.algorithm.configs import PPOConfig
 from plugrl_server.algorithm.ppo import PPO, Samples, loss
+from plugrl_server.checkpoints import Checkpoint
 from plugrl_server.policy.actor_critic import ActorCritic
 from plugrl_server.policy.base import STATE, Inputs
 from plugrl_server.policy.model import Model
@@ -108,8 +109,11 @@ def test_an_update_that_is_not_finite_changes_nothing():
 def test_a_restored_learner_makes_the_same_next_update(tmp_path):
     (ppo, model), (restored, its_model) = learner(), learner()
     ppo.learn(collect(model, 0), 0)
-    (file := tmp_path / "saved").write_bytes(trees.to_bytes((model.weights, ppo.state)))
-    its_model.weights, restored.state = trees.load(file, like=(its_model.weights, restored.state))
+    saved = Checkpoint("ppo", model.policy.spec, 0, 0, 0)
+    saved.save(tmp_path, {"all": trees.to_bytes((model.weights, ppo.state))})
+    its_model.weights, restored.state = trees.load(
+        saved, "all", like=(its_model.weights, restored.state)
+    )
     ppo.learn(collect(model, 1), ROWS)
     restored.learn(collect(its_model, 1), ROWS)
     assert_same((its_model.weights, restored.state), (model.weights, ppo.state))

@@ -16,6 +16,7 @@ import numpy as np
 from plugrl_env_client.envs.base_env import ImageArray
 from plugrl_env_client.envs.gl_backend import (
     choose_gl_backend,
+    do_without_gl,
     free_context,
     make_context_current,
     use_headless_pygame,
@@ -28,6 +29,8 @@ _COLOUR = re.compile(r"\x1b\[\d+m")
 
 
 def build_envs(name: str, kwargs: dict[str, Any], count: int) -> list[gym.Env]:
+    if "render_mode" not in kwargs and importlib.util.find_spec("mujoco") is not None:
+        do_without_gl()
     # Warnings are held back, or they would come once for each env, or bury an error.
     with warnings.catch_warnings(record=True) as caught, contextlib.ExitStack() as on_failure:
         envs = []

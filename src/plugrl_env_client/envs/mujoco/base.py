@@ -17,7 +17,7 @@ from plugrl_env_client.envs.base_env import (
     Observation,
     StepResult,
 )
-from plugrl_env_client.envs.gl_backend import choose_gl_backend
+from plugrl_env_client.envs.gl_backend import choose_gl_backend, do_without_gl
 from plugrl_env_client.envs.inputs import checked_floats, checked_rows, initial_states
 
 if TYPE_CHECKING:
@@ -40,6 +40,8 @@ class BaseMuJoCoEnv(BaseEnv):
         super().__init__(config, *args, **kwargs)
         if renders := getattr(config, self.render_flag):
             choose_gl_backend()
+        else:
+            do_without_gl()
 
         from plugrl_env_client.envs.mujoco.camera import Camera
 

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from plugrl_env_client.envs.base_env import BaseEnvConfig, IndexArray
-from plugrl_env_client.envs.gl_backend import choose_gl_backend
+from plugrl_env_client.envs.gl_backend import choose_gl_backend, do_without_gl
 from plugrl_env_client.envs.robosuite.batch import Readings, RobosuiteBatch
 from plugrl_env_client.envs.robosuite.importing import import_robosuite
 from plugrl_env_client.utils.registration import register_env, register_env_config
@@ -95,6 +95,8 @@ class RobomimicEnv(RobosuiteBatch):
             cameras["agentview"] = config.agentview_image_size
             if config.name.endswith("-img"):
                 cameras |= {f"robot{i}_eye_in_hand": _WRIST_SIZE for i in range(task.arms)}
+        else:
+            do_without_gl()
         robosuite = import_robosuite()
         self._make = partial(
             robosuite.make,

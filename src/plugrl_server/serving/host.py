@@ -1,0 +1,190 @@
+"""A server's connections: their messages come in decoded, and a faulty one goes, told why."""
+
+import itertools
+import logging
+import time
+import traceback
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
+
+import numpy as np
+
+from plugrl_protocol import messages, packed, plain
+from plugrl_protocol.channel import Channel
+from plugrl_protocol.errors import PlugRLError, ProtocolError, Refusal, printable
+from plugrl_protocol.messages import Action, Assignment, Feedback, Infer
+from plugrl_protocol.rows import Rows
+from plugrl_protocol.switchboard import Switchboard
+from plugrl_server.serving.options import Limits
+
+_log = logging.getLogger(__name__)
+TICK_S = 0.1
+NO_ACTIONS = np.zeros((1, 0), np.float32)
+
+
+class Holder(Protocol):
+    @property
+    def held_bytes(self) -> int: ...
+
+
+SessionT = TypeVar("SessionT", bound=Holder)
+
+
+@dataclass(slots=True, eq=False)
+class Peer(Generic[SessionT]):
+    channel: Channel
+    number: int
+    heard_at: float
+    session: SessionT | None = None
+    """From its first infer on."""
+    is_gone: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Request(Generic[SessionT]):
+    peer: Peer[SessionT]
+    session: SessionT
+    group: int
+    rows: Rows
+    idle: Rows | None
+    is_packed: bool
+    assignment: Assignment | None = None
+
+
+class Host(Generic[SessionT]):
+    """A subclass says what the messages mean. With `is_private`, the clients are its command's."""
+
+    def __init__(self, board: Switchboard, limits: Limits, is_private: bool = False) -> None:
+        self._board, self._limits, self._is_private = board, limits, is_private
+        self._peers: dict[Channel, Peer[SessionT]] = {}
+        self._numbers = itertools.count()
+        self._now = self._tick_at = time.monotonic()
+        board.greet_with(lambda: plain.encode_metadata(self._metadata()))
+
+    def _metadata(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _take_infer(self, peer: Peer[SessionT], infer: Infer, is_packed: bool) -> None:
+        raise NotImplementedError
+
+    def _take_feedback(self, session: SessionT, feedback: Feedback) -> None:
+        raise NotImplementedError
+
+    def _leave(self, session: SessionT) -> None:
+        raise NotImplementedError
+
+    def _tick(self) -> None:
+        """A few times a second."""
+        held = self._board.held_bytes()
+        sizes = {
+            peer: held.get(channel, 0) + (peer.session.held_bytes if peer.session else 0)
+            for channel, peer in self._peers.items()
+        }
+        if sum(sizes.values()) > (limit := self._limits.buffered_bytes):
+            largest = max(sizes, key=sizes.__getitem__)
+            problem = (
+                f"The server holds over {limit >> 20:,} MiB for its clients, the limit set by its "
+                f"--max-buffered-mib, and this one has the most, {sizes[largest] >> 20:,} MiB"
+            )
+            self._blame(largest, Refusal(problem))
+
+    def _listen(self, timeout: float) -> None:
+        """Take in what arrives within `timeout` seconds."""
+        news = self._board.wait(timeout)
+        self._now = time.monotonic()
+        for channel in news:
+            self._attend(channel)
+        if self._now > self._tick_at:
+            self._tick_at = self._now + TICK_S
+            self._tick()
+
+    def _attend(self, channel: Channel) -> None:
+        peer = self._peers.get(channel)
+        if peer is None:
+            if not channel.is_open:
+                return
+            peer = self._peers[channel] = Peer(channel, next(self._numbers), self._now)
+            if len(self._peers) > self._limits.max_connections:
+                self._make_room()
+        try:
+            while channel.inbox:
+                peer.heard_at = self._now
+                self._receive(peer, channel.inbox.popleft())
+        except Exception as error:
+            self._blame(peer, error)
+        if not (channel.is_open or peer.is_gone):
+            close, protocol = channel.protocol.close_sent, channel.protocol
+            if close and close.reason and not protocol.close_rcvd_then_sent:
+                _log.warning("Client %d was closed: %s", peer.number, printable(close.reason))
+            elif peer.session and not self._is_private:
+                _log.info("Client %d left", peer.number)
+            self._forget(peer)
+
+    def _make_room(self) -> None:
+        """The oldest connection that has asked for nothing goes, which may be the newest."""
+        peer = next(peer for peer in self._peers.values() if peer.session is None)
+        problem = f"The server has its --max-connections of {self._limits.max_connections:,}"
+        self._blame(peer, Refusal(problem))
+
+    def _receive(self, peer: Peer[SessionT], frame: bytes | str) -> None:
+        if isinstance(frame, str):
+            raise ProtocolError("it sent a text frame")
+        feedback = infer = None
+        if is_packed := frame.startswith(packed.STEP_PREFIX):
+            feedback, infer = packed.decode_step(frame)
+        elif isinstance(message := plain.decode_request(frame), Infer):
+            infer = message
+        else:
+            feedback = message
+        if feedback is not None:
+            if peer.session is None:
+                raise ProtocolError("got feedback while infer was due")
+            self._take_feedback(peer.session, feedback)
+        if infer is not None:
+            self._take_infer(peer, infer, is_packed)
+
+    def _send(self, request: Request[SessionT], chunk: np.ndarray) -> None:
+        if request.is_packed:
+            frame = packed.encode_action(chunk, request.group)
+        else:
+            action = Action(chunk, request.group, request.rows, request.assignment)
+            frame = plain.encode_action(action)
+        self._board.send(request.peer.channel, [frame])
+        request.peer.heard_at = time.monotonic()
+
+    def _blame(self, peer: Peer[SessionT], error: Exception) -> None:
+        """End the connection that `error` arose from. A traceback stays on this side."""
+        why = printable(str(error))
+        if isinstance(error, ProtocolError):
+            self._dismiss(peer, f"broke the protocol: {why}", messages.RESYNC, why=why)
+        elif isinstance(error, Refusal):
+            self._dismiss(peer, f"was refused: {why}", "", messages.REFUSED, why)
+        elif isinstance(error, PlugRLError):
+            raise error  # The run's own files are at fault, not this client.
+        else:
+            problem = f"could not be served:\n{''.join(traceback.format_exception(error)).rstrip()}"
+            self._dismiss(peer, problem, messages.FAULT, messages.SERVER_ERROR)
+
+    def _dismiss(
+        self,
+        peer: Peer[SessionT],
+        problem: str,
+        reason: str,
+        code: int = messages.GOING_AWAY,
+        why: str = "",
+    ) -> None:
+        if not peer.is_gone:
+            # A worker of our own command shows the text that it is sent.
+            is_shown = self._is_private and code == messages.REFUSED
+            _log.log(
+                logging.DEBUG if is_shown else logging.WARNING, "Client %d %s", peer.number, problem
+            )
+            self._board.hang_up(peer.channel, code, reason, why)
+            self._forget(peer)
+
+    def _forget(self, peer: Peer[SessionT]) -> None:
+        peer.is_gone = True
+        peer.channel.inbox.clear()
+        del self._peers[peer.channel]
+        if peer.session is not None:
+            self._leave(peer.session)
