@@ -41,7 +41,7 @@ def score(task, seed, flags):
             [BIN / "plugrl", "eval", "runs/train", "--exp-name", "eval", "--seed", 10_000 + seed],
             folder,
         )
-        steps = max(int(path.name) for path in Path(folder, "runs/train/checkpoints").iterdir())
+        steps = max(int(path.name) for path in Path(folder, "runs/train/checkpoints").glob("[0-9]*"))
         summary = json.loads(Path(folder, "runs/eval/summary.json").read_text())
     return summary["mean_return"], steps, seconds
 

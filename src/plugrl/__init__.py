@@ -1,1 +1,14 @@
-"""Commands that join the env client and the policy server."""
+"""The commands that join both sides, and the Python API."""
+
+import importlib
+from typing import Any
+
+_HOMES = {"rollout": "rollouts", "load_policy": "policies", "RemoteVectorEnv": "remote"}
+__all__ = ["RemoteVectorEnv", "load_policy", "rollout"]
+
+
+def __getattr__(name: str) -> Any:
+    """On first use, so that a command imports only what it needs."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'plugrl' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"plugrl.{_HOMES[name]}"), name)

@@ -7,7 +7,13 @@ from typing import NoReturn
 from plugrl_protocol.common.command import HELP, UsageError, exit_with
 from plugrl_protocol.errors import unknown_name
 
-_COMMANDS = {"train": "train", "eval": "evaluate", "report": "report", "doctor": "doctor"}
+_COMMANDS = {
+    "train": "train",
+    "eval": "evaluate",
+    "clone": "clone",
+    "report": "report",
+    "doctor": "doctor",
+}
 """The module of each, and the function of the same name in it."""
 _USAGE = """\
 usage: plugrl <command> ...
@@ -15,6 +21,7 @@ usage: plugrl <command> ...
 commands:
   train <env-id> [<algorithm>]   Train a policy, with a server and its clients on this machine.
   eval <run-folder>              Score a run's latest checkpoint on its env.
+  clone <policy> <run-folder>... Train a policy to act as in recorded trajectories.
   report <run-folder>...         Write one HTML page about a run, or comparing several.
   doctor [<address>]             Check this machine, and whether a server answers.
 

@@ -1,10 +1,9 @@
-"""What `plugrl train` uses for an env when no flag says otherwise."""
+"""What `plugrl train` uses for an env and an algorithm when no flag says otherwise."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from plugrl_server.algorithm.configs import PPOConfig
-from plugrl_server.policy.configs import NetworkConfig
+Fields = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -13,83 +12,96 @@ class Preset:
     num_procs: int = 1
     """Not taken from the machine's cores, so that a command means the same everywhere."""
     groups: int | None = None
-    policy: NetworkConfig = field(default_factory=NetworkConfig)
-    ppo: PPOConfig = field(default_factory=lambda: PPOConfig(batch_size=256, global_steps=512_000))
+    policy: Fields = field(default_factory=dict)
+    algo: Fields = field(default_factory=dict)
+
+    def tuned(self, policy: Fields | None = None, **algo: Any) -> "Preset":
+        return replace(self, policy=self.policy | (policy or {}), algo=self.algo | algo)
 
 
-def _tuned(base: Preset, **ppo: Any) -> Preset:
-    return replace(base, ppo=replace(base.ppo, **ppo))
-
-
-# With `--env.render` these families add an image, which is for people unless a flag names it.
-_CLASSIC = Preset(
-    num_envs=64,
-    policy=NetworkConfig(image_keys=()),
-    ppo=PPOConfig(
-        global_steps=409_600, buffer_size=4096, batch_size=512, update_epochs=8, learning_rate=2e-3
-    ),
+# With two workers, one steps while the other waits, at half the messages of two groups.
+_SIMULATORS = Preset(num_envs=32, num_procs=2, groups=1)
+_CLASSIC = Preset(num_envs=64).tuned(
+    global_steps=409_600, buffer_size=4096, batch_size=512, update_epochs=8, learning_rate=2e-3
 )
-_MUJOCO = Preset(
-    num_envs=32,
-    num_procs=2,
-    groups=1,  # One worker steps while the other waits, at half the messages.
-    policy=NetworkConfig(image_keys=(), init_log_std=-0.5),
-    ppo=PPOConfig(global_steps=2_998_272, buffer_size=8192, batch_size=256, learning_rate=6e-4),
+_MUJOCO = _SIMULATORS.tuned(
+    {"init_log_std": -0.5},
+    global_steps=2_998_272,
+    buffer_size=8192,
+    batch_size=256,
+    learning_rate=6e-4,
 )
-
-# The settings of the PPO paper, with the 10M steps of four frames that it is reported at.
-_ATARI = Preset(
-    num_envs=8,
-    policy=NetworkConfig(image_keys=("0", "1", "2", "3")),
-    ppo=PPOConfig(
-        global_steps=9_999_360,
-        buffer_size=1024,
-        batch_size=256,
-        update_epochs=4,
-        learning_rate=2.5e-4,
-        clip_coef=0.1,
-        clip_vloss=True,
-        ent_coef=0.01,
-        normalize_rewards=False,
-        clip_rewards=True,
-    ),
+_SMALL_SAC = Preset(num_envs=4).tuned(
+    {"hidden_dims": (128, 128)}, batch_size=128, learning_rate=1e-3
 )
+_POPULATION = Preset(num_envs=128)
 
-_BOIDS = Preset(
-    num_envs=100,
-    policy=NetworkConfig(image_keys=()),
-    ppo=PPOConfig(
-        global_steps=200_000,
-        buffer_size=4000,
-        batch_size=500,
-        update_epochs=4,
-        learning_rate=3e-3,
-        gamma=0.9,
-        gae_lambda=0.8,
-    ),
-)
-
-_FAMILIES = {
-    "boids-v1": _BOIDS,
-    "classic-v1": _CLASSIC,
-    "mujoco-v1": _MUJOCO,
-    "d4rl-v1": _MUJOCO,
-    "atari-v1": _ATARI,
+_PRESETS: dict[str, dict[str, Preset]] = {
+    "ppo": {
+        "": Preset().tuned(batch_size=256, global_steps=512_000),
+        "classic-v1": _CLASSIC,
+        "Acrobot-v1": _CLASSIC.tuned(global_steps=1_024_000),
+        "Pendulum-v1": _CLASSIC.tuned(
+            global_steps=819_200, gamma=0.97, learning_rate=1e-3, ent_coef=0.01
+        ),
+        # Only wide swings and a long horizon find the goal before the cost of moving stops the car.
+        "MountainCarContinuous-v0": _CLASSIC.tuned(
+            {"init_log_std": 0.7}, global_steps=1_048_576, buffer_size=16_384, gamma=0.999
+        ),
+        "mujoco-v1": _MUJOCO,
+        "Walker2d-v5": _MUJOCO.tuned(learning_rate=3e-4),
+        # The settings of the PPO paper, and the 10M steps of four frames that it reports at.
+        "atari-v1": Preset().tuned(
+            {"image_keys": ("0", "1", "2", "3")},
+            global_steps=9_999_360,
+            buffer_size=1024,
+            batch_size=256,
+            update_epochs=4,
+            learning_rate=2.5e-4,
+            clip_coef=0.1,
+            clip_vloss=True,
+            ent_coef=0.01,
+            normalize_rewards=False,
+            clip_rewards=True,
+        ),
+        "boids-v1": Preset().tuned(
+            global_steps=200_000,
+            buffer_size=4000,
+            batch_size=500,
+            update_epochs=4,
+            learning_rate=3e-3,
+            gamma=0.9,
+            gae_lambda=0.8,
+        ),
+    },
+    "sac": {
+        "": Preset(num_envs=4),
+        "Pendulum-v1": _SMALL_SAC.tuned(global_steps=20_000, learning_starts=1000),
+        "HalfCheetah-v5": _SMALL_SAC.tuned(global_steps=150_000),
+    },
+    "fpo": {"classic-v1": Preset(num_envs=64), "mujoco-v1": _SIMULATORS},
+    "dppo": {"classic-v1": Preset(num_envs=64), "mujoco-v1": _SIMULATORS},
+    "openes": {"classic-v1": _POPULATION, "mujoco-v1": replace(_SIMULATORS, num_envs=64)},
+    "cma-es": {"classic-v1": _POPULATION, "mujoco-v1": replace(_SIMULATORS, num_envs=64)},
+    "ars": {
+        "": Preset(num_envs=16),
+        "Hopper-v5": Preset(num_envs=16).tuned(alive_bonus=1.0, global_steps=4_000_000),
+    },
+    "erl": {"": Preset(num_envs=32)},
 }
-_TASKS = {
-    ("mujoco-v1", "Walker2d-v5"): _tuned(_MUJOCO, learning_rate=3e-4),
-    ("classic-v1", "Acrobot-v1"): _tuned(_CLASSIC, global_steps=1_024_000),
-    ("classic-v1", "Pendulum-v1"): _tuned(
-        _CLASSIC, global_steps=819_200, gamma=0.97, learning_rate=1e-3, ent_coef=0.01
-    ),
-    # Only wide swings and a long horizon find the goal before the cost of moving stops all motion.
-    ("classic-v1", "MountainCarContinuous-v0"): replace(
-        _tuned(_CLASSIC, global_steps=1_048_576, buffer_size=16_384, gamma=0.999),
-        policy=NetworkConfig(image_keys=(), init_log_std=0.7),
-    ),
-}
+"""By algorithm, and then by task, by family, or under "" for all others."""
+
+_ALIKE = {"d4rl-v1": "mujoco-v1"}
+# With rendering on, these add an image, which is for people unless a flag names it.
+_STATES_SUFFICE = ("classic-v1", "mujoco-v1", "boids-v1")
 
 
-def preset_for(env_id: str, env_config: Any) -> Preset:
-    task = str(getattr(env_config, "name", ""))
-    return _TASKS.get((env_id, task)) or _FAMILIES.get(env_id) or Preset()
+def preset_for(algorithm: str, env_id: str, env_config: Any) -> Preset:
+    presets, family = _PRESETS.get(algorithm, {}), _ALIKE.get(env_id, env_id)
+    task = str(getattr(env_config, "name", "")) if family in _STATES_SUFFICE else ""
+    preset = next(
+        (presets[key] for key in (task or family, family, "") if key in presets), Preset()
+    )
+    if family == "boids-v1":
+        preset = replace(preset, num_envs=100)
+    return preset.tuned({"image_keys": ()}) if family in _STATES_SUFFICE else preset

@@ -15,15 +15,14 @@ from plugrl_env_client.config import ClientConfig, EnvConfig, RunnerConfig, Work
 from plugrl_protocol.common.command import HELP, UsageError, parse, specialized
 from plugrl_protocol.common.console import show
 from plugrl_protocol.common.run_folder import RUNS, OutputOptions
-from plugrl_protocol.errors import PlugRLError
-from plugrl_server.algorithm.configs import ALGORITHMS
+from plugrl_protocol.errors import PlugRLError, unknown_name
 from plugrl_server.cli import choose, split_words
 from plugrl_server.config import AlgorithmT, PolicyT, ServerConfig, ServingOptions
 from plugrl_server.device import require_jax
+from plugrl_server.registry import ALGORITHMS
 from plugrl_server.serving.options import Limits
 
 ABOUT = "Train a policy on an env, with a server and its clients on this machine."
-_TRAINERS = {name: variants for name, variants in ALGORITHMS.items() if variants["default"].trains}
 
 
 @dataclass(kw_only=True)
@@ -46,16 +45,28 @@ class TrainConfig(
 
 
 def train(args: Sequence[str]) -> None:
-    family = choose_family(args, "plugrl train <env-id> [<algorithm>]", ABOUT)
+    family = choose_family(args, "plugrl train <env-id> [<algorithm> [<variant>]]", ABOUT)
     words, flags = split_words(args[1:])
-    choose("training algorithm", _TRAINERS, words or ["ppo"])
+    has_variant = words[1:] not in ([], ["default"])
+    chosen = choose(ALGORITHMS, words or ["ppo"])
+    if not chosen.trains:
+        raise unknown_name(
+            "training algorithm", chosen.name, ALGORITHMS.names(lambda x: x.trains).split(", ")
+        )
+    if chosen.assigns and family.env_class.rows_interact:
+        others = ALGORITHMS.names(lambda x: x.trains and not x.assigns)
+        raise PlugRLError(
+            f"{chosen.name} needs envs that do not interact; {family.uid} takes {others}"
+        )
 
     def read(flags: Sequence[str], env: Any) -> TrainConfig[Any, Any, Any]:
-        preset = preset_for(family.uid, env)
+        preset = preset_for(chosen.name, family.uid, env)
         sizes: dict[str, Any] = {"num_envs": preset.num_envs, "num_procs": preset.num_procs}
         sizes["runner"] = RunnerConfig(groups=preset.groups)
-        default = TrainConfig(env=env, policy=preset.policy, algo=preset.ppo, **sizes)
-        schema = specialized(TrainConfig, family.config_class, preset.policy, preset.ppo)
+        policy = chosen.policy_class(**preset.policy)
+        algo = chosen if has_variant else replace(chosen, **preset.algo)
+        default = TrainConfig(env=env, policy=policy, algo=algo, **sizes)
+        schema = specialized(TrainConfig, family.config_class, policy, algo)
         return parse(
             schema, flags, f"plugrl train {family.uid}", default=default, description=ABOUT
         )

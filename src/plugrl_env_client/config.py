@@ -97,6 +97,26 @@ class RecorderConfig:
         return process_id == 0 or not self.thread0_only
 
 
+@dataclass
+class OpenPiConfig:
+    """What is sent to a server that turns out to speak openpi's protocol."""
+
+    preset: Literal["libero", "flat"] | None = None
+    """LIBERO's keys and 5 actions a chunk, as for libero-v1, or else each part by its own name."""
+    keys: tuple[str, ...] = ()
+    """Other keys, such as observation/image=images.base state=states.a+states.b prompt=text"""
+
+    def __post_init__(self) -> None:
+        for pair in self.keys:
+            if not all(pair.partition("=")):
+                raise PlugRLError(
+                    f"--openpi.keys takes KEY=SOURCE, such as prompt=text, not {pair!r}"
+                )
+
+    def mapping(self) -> dict[str, str]:
+        return dict(pair.partition("=")[::2] for pair in self.keys)
+
+
 @dataclass(kw_only=True)
 class WorkerOptions:
     num_envs: int = 1
@@ -149,6 +169,7 @@ class ClientConfig(OutputOptions, PeerOptions, PlanOptions, Generic[EnvConfig]):
     """For wss://, trust this PEM file of certificates in place of the system's."""
     reconnect_on_server_stop: bool = False
     """When the server's run ends, wait for another instead of exiting."""
+    openpi: OpenPiConfig = field(default_factory=OpenPiConfig)
     env: EnvConfig
 
     def __post_init__(self) -> None:

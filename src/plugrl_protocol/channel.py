@@ -230,7 +230,7 @@ class Channel:
         """Begin the closing handshake, after saying `why` if that is given."""
         if not self.is_open:
             return
-        if why and code == CloseCode.POLICY_VIOLATION:
+        if why and code != CloseCode.GOING_AWAY:
             self.protocol.send_text(why.encode(errors="replace"))
         elif why:  # Version 1 fixes the other reasons, and takes any text message as fatal.
             self.protocol.send_ping((_WHY + why.encode(errors="replace"))[:125])

@@ -17,6 +17,10 @@ GROUPS = "env-groups"
 IDENTITY = "run-identity"
 ASSIGN = "assign-episodes"
 PACKED = "packed-steps"
+LASTING_IDLE = "lasting-idle"
+STEER = "steer-episodes"
+USUAL_FEATURES = REUSE, ANNOUNCE, EPISODES, GROUPS, IDENTITY, PACKED
+OPENPI = "openpi"
 
 MAX_GROUPS = 256
 
@@ -58,6 +62,20 @@ class Assignment:
     slots: np.ndarray
     episode_ids: np.ndarray
     seeds: np.ndarray
+
+
+@dataclass(slots=True)
+class Course:
+    """Answers all of a client's requests: it drops its episodes, and starts these.
+
+    A slot goes on by itself to the episode whose id is `stride` higher.
+    """
+
+    slots: np.ndarray
+    episode_ids: np.ndarray
+    stride: int
+    seed: int
+    """The base seed."""
 
 
 @dataclass(slots=True)

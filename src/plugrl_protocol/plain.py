@@ -7,10 +7,20 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from plugrl_protocol import checks
+from plugrl_protocol import checks, openpi
 from plugrl_protocol.codec import pack, unpack
 from plugrl_protocol.errors import ProtocolError
-from plugrl_protocol.messages import EPISODES, Action, Assignment, Endings, Feedback, Fresh, Infer
+from plugrl_protocol.messages import (
+    EPISODES,
+    OPENPI,
+    Action,
+    Assignment,
+    Course,
+    Endings,
+    Feedback,
+    Fresh,
+    Infer,
+)
 from plugrl_protocol.observation import Observation
 from plugrl_protocol.rows import NO_ROWS, Rows
 from plugrl_protocol.spaces import Announcement
@@ -23,7 +33,10 @@ def encode_metadata(data: Map) -> bytes:
 
 
 def decode_metadata(frame: bytes) -> Map:
-    return _map(_open(frame, "metadata").get("data") or {}, "metadata")
+    """That of an openpi server is put under `openpi`."""
+    if openpi.is_bare(message := unpack(frame)):
+        return {"server": OPENPI, OPENPI: message}
+    return _map(_of_kind(message, "metadata").get("data") or {}, "metadata")
 
 
 def encode_step(feedback: Feedback | None, infer: Infer, features: Collection[str]) -> list[bytes]:
@@ -73,9 +86,11 @@ def encode_feedback(feedback: Feedback, features: Collection[str]) -> bytes:
     return pack(message)
 
 
-def decode_request(frame: bytes) -> Infer | Feedback:
-    """Whatever a client may send."""
-    message = _open(frame, "infer", "feedback")
+def decode_request(frame: bytes) -> Infer | Feedback | Observation:
+    """Whatever a client may send. An observation alone is an openpi client's request."""
+    if openpi.is_bare(message := unpack(frame)):
+        return openpi.read_request(message)
+    _of_kind(message, "infer", "feedback")
     _map(message, message["message_type"], "data", "env_indices", "step_ids")
     rows = _rows(message["env_indices"], "env_indices")
     step_ids = checks.column(message["step_ids"], "step_ids", np.int64, rows.count)
@@ -149,8 +164,28 @@ def encode_action(action: Action) -> bytes:
 _ASSIGN_KEYS = "env_indices", "episode_ids", "episode_seeds"
 
 
-def decode_action(frame: bytes) -> Action:
-    message = _open(frame, "action")
+def encode_course(course: Course) -> bytes:
+    rows = {"env_indices": course.slots, "episode_ids": course.episode_ids}
+    return pack({"message_type": "course", "stride": course.stride, "seed": course.seed} | rows)
+
+
+def _course(message: Map) -> Course:
+    _map(message, "course", "env_indices", "episode_ids", "stride", "seed")
+    slots, stride, seed = (
+        _rows(message["env_indices"], "env_indices"),
+        message["stride"],
+        message["seed"],
+    )
+    if not (slots.count and type(stride) is type(seed) is int and stride > 0 and seed >= 0):
+        raise ProtocolError("a course needs envs, a positive stride and a seed")
+    ids = checks.column(message["episode_ids"], "episode_ids", np.int64, slots.count)
+    return Course(slots.ids, ids, stride, seed)
+
+
+def decode_action(frame: bytes) -> Action | Course:
+    message = _of_kind(unpack(frame), "action", "course")
+    if message["message_type"] == "course":
+        return _course(message)
     data = _map(message.get("data"), "action data", "action")
     chunk = data["action"]
     if not isinstance(chunk, np.ndarray) or chunk.dtype.kind == "U":
@@ -183,8 +218,8 @@ def _observation(value: Any, count: int) -> Observation:
     return checks.observation(images, states, parts["text"], count)
 
 
-def _open(frame: bytes, *kinds: str) -> Map:
-    message = _map(unpack(frame), "a message", "message_type")
+def _of_kind(message: Any, *kinds: str) -> Map:
+    _map(message, "a message", "message_type")
     kind = message["message_type"]
     if not isinstance(kind, str) or kind not in kinds:
         raise ProtocolError(f"expected {' or '.join(kinds)}, but got {kind!r:.40}")

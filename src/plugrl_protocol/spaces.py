@@ -56,6 +56,11 @@ class ActionSpace:
         high = np.array([np.inf if value is None else value for value in self.high], np.float64)
         return low.reshape(self.shape), high.reshape(self.shape)
 
+    def bounded(self) -> np.ndarray:
+        """Bounds further apart than a million stand for no bound, not for an action's scale."""
+        low, high = self.bounds()
+        return high - low < 1e6
+
     def __str__(self) -> str:
         if self.discrete and not self.shape:
             return f"one of {self.dim} discrete actions"

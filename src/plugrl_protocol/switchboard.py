@@ -67,6 +67,11 @@ class Switchboard:
             if channel.unsent:
                 self._review(channel)
 
+    def remind(self, channel: Channel) -> None:
+        """Have the next `wait` return this channel, whose inbox was left unfinished."""
+        with self._lock:
+            self._news[channel] = None
+
     def held_bytes(self) -> dict[Channel, int]:
         with self._lock:
             return {channel: channel.held_bytes for channel in self._channels.values()}

@@ -1,1 +1,1 @@
-"""Serves a policy to env clients, and trains it on what they send back."""
+"""The policy server."""

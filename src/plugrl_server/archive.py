@@ -83,18 +83,23 @@ class Archive:
             from plugrl_server import trees
 
             learner.state = trees.load(self.resumed, checkpoints.LEARNER, like=learner.state)
+            if learner.replay is not None:
+                learner.replay.extend(trees.read(self.resumed, checkpoints.REPLAY)["rows"])
 
-    def save(self, model: Any, learner: Learner, step: int, updates: int, env_steps: int) -> None:
+    def save(self, learner: Learner, step: int, updates: int, env_steps: int) -> None:
         from plugrl_server import trees
 
+        model = learner.model
         folder, keep = self._run / self.location, self._config.keep_checkpoints
         if step > self.step:
             self._saved_at = time.monotonic()
             about = Checkpoint(self._config.algo.name, model.policy.spec, step, updates, env_steps)
             if episodes := sum(tally.episodes for tally in self._recent):
                 about.mean_return = sum(tally.total_return for tally in self._recent) / episodes
-            about.is_prunable = keep > 0
+            about.is_prunable, about.is_greedy = keep > 0, self._config.algo.is_greedy
             arrays = {checkpoints.MODEL: model.weights, checkpoints.LEARNER: learner.state}
+            if learner.replay is not None:
+                arrays[checkpoints.REPLAY] = {"rows": learner.replay.rows()}
             if not (folder / str(step) / checkpoints.ABOUT).exists():  # As a signal can leave it.
                 about.save(folder, {name: trees.to_bytes(x) for name, x in arrays.items()})
             self.step = step

@@ -15,6 +15,7 @@ from plugrl_server.policy.spec import PolicySpec
 
 _DRAFT = ".partial"
 MODEL, LEARNER, ABOUT = "model.safetensors", "learner.safetensors", "checkpoint.json"
+REPLAY = "replay.safetensors"
 FOLDER, BEST = "checkpoints", "best"
 
 
@@ -30,6 +31,8 @@ class Checkpoint:
     sha256: dict[str, str] = field(default_factory=dict)
     """Of each file."""
     is_prunable: bool = False
+    is_greedy: bool = False
+    """Whether the policy was trained without noise, and so has learnt none to sample."""
     path: Path = field(default_factory=Path)
 
     def save(self, folder: Path, files: dict[str, bytes]) -> None:

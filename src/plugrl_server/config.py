@@ -1,15 +1,22 @@
 """The server's settings. Each field is a flag."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, TypeVar
 
 from plugrl_protocol.common.flags import require_at_least, require_between, require_positive
 from plugrl_protocol.common.run_folder import OutputOptions
+from plugrl_protocol.errors import PlugRLError
 from plugrl_server.algorithm.configs import AlgorithmConfig
-from plugrl_server.policy.configs import PolicyConfig
+from plugrl_server.policy.configs import NetworkConfig, PolicyConfig
+from plugrl_server.registry import ALGORITHMS, POLICIES
 from plugrl_server.serving.options import ListenOptions
+from plugrl_server.tracking import TrackConfig
 
+BRING_YOUR_OWN = (
+    "Serve such a model with python-policy, or run its own server: "
+    "our client speaks the openpi protocol"
+)
 PolicyT = TypeVar("PolicyT", bound=PolicyConfig)
 AlgorithmT = TypeVar("AlgorithmT", bound=AlgorithmConfig)
 
@@ -34,6 +41,7 @@ class ServingOptions:
     """Show a bar of the steps so far."""
     show_metric_table: bool = True
     """Show a line of metrics now and then."""
+    track: TrackConfig = field(default_factory=TrackConfig)
 
     def __post_init__(self) -> None:
         require_between(0, 2**63 - 1, self, "seed")
@@ -52,4 +60,20 @@ class ServerConfig(OutputOptions, ListenOptions, ServingOptions, Generic[PolicyT
     def __post_init__(self) -> None:
         ListenOptions.__post_init__(self)
         ServingOptions.__post_init__(self)
-        self.algo.check_policy(self.policy)
+        _require_fit(self.policy, self.algo)
+
+
+def _require_fit(policy: PolicyConfig, algo: AlgorithmConfig) -> None:
+    if not algo.fits(policy):
+        others = ALGORITHMS.names(lambda other: other.fits(policy))
+        hint = f" {BRING_YOUR_OWN}" * ((algo.name, policy.name) == ("dppo", "fpo-policy"))
+        raise PlugRLError(
+            f"{algo.name} cannot train {policy.name}. {algo.name} takes "
+            f"{POLICIES.names(algo.fits)}, and {policy.name} goes with {others}.{hint}"
+        )
+    if algo.policy_checkpoint_path is not None and not isinstance(policy, NetworkConfig):
+        raise PlugRLError(f"{policy.name} has no weights for --algo.policy-checkpoint-path")
+    if algo.trains and not algo.is_greedy and getattr(policy, "deterministic", False):
+        raise PlugRLError(
+            f"{algo.name} learns from sampled actions; leave out --policy.deterministic"
+        )

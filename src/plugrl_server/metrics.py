@@ -7,10 +7,13 @@ import time
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from plugrl_protocol.common.console import progress_bar, say
 from plugrl_protocol.common.json_files import json_encoder, recover_rows, write_whole
 from plugrl_protocol.common.row_file import RowFile
 from plugrl_server.config import ServingOptions
+from plugrl_server.tracking import Tracker
 
 _log = logging.getLogger(__name__)
 METRICS, TENSORBOARD = "metrics.jsonl", "tensorboard"
@@ -29,7 +32,13 @@ _COLUMNS = {
 
 
 class Metrics:
-    def __init__(self, folder: Path, options: ServingOptions, step: int, total: int | None) -> None:
+    def __init__(
+        self, folder: Path, options: ServingOptions, step: int, total: int | None, run_id: str
+    ) -> None:
+        self._tracker = None
+        if options.track.enabled:
+            settings = msgspec.json.decode(json_encoder.encode(options))
+            self._tracker = Tracker(options.track, folder, run_id, settings)
         # Rows past the checkpoint that is being resumed describe updates that no longer count.
         if kept := list(recover_rows(folder / METRICS)):
             rows = [row for row in kept if row.get("step", 0) <= step]
@@ -48,6 +57,8 @@ class Metrics:
         except OSError as error:
             _log.warning("TensorBoard gets no more rows: %s", error)
             self._events = None
+        if self._tracker:
+            self._tracker.write(row)
         if (reward := row["rollout/reward"]) is not None:
             self._bar.set_postfix_str(f"return {reward:.5g}", refresh=False)
         self._bar.update(int(row["step"] or 0) - self._bar.n)
@@ -56,6 +67,8 @@ class Metrics:
 
     def close(self) -> None:
         self._bar.close()
+        if self._tracker:
+            self._tracker.close()
         self._file.close()
         if self._events:
             self._events.close()

@@ -1,5 +1,6 @@
-"""Env plugins. Importing this package registers all of them with Gymnasium."""
+"""The env families. Importing this package registers them all."""
 
-from plugrl_env_client.utils.discovery import load_plugins
+from plugrl_protocol.common.plugins import load_plugins
 
-load_plugins(__name__, __path__)
+BROKEN = load_plugins(__name__, __path__, "env", "plugrl.envs")
+"""A warning for each plugin that failed to import."""

@@ -65,12 +65,18 @@ def run_client(
             nonlocal results
             # Only once envs step, so that a start that fails costs no earlier results.
             if results is None and report.progress.timing.env_steps:
-                if report.progress.is_assigned:
-                    about["seed"] = report.progress.server.get("assignment_seed")
+                if report.progress.server_seed is not None:
+                    about["seed"] = report.progress.server_seed
                 is_built_in = family.module.startswith("plugrl_env_client.")
                 file = None if is_built_in else family.file
                 server = identity(report.progress.server)
-                folder.record(**about, server=server, env_file=file, rows_interact=interact)
+                folder.record(
+                    **about,
+                    server=server,
+                    env_file=file,
+                    rows_interact=interact,
+                    action_space=report.progress.action_space,
+                )
                 results = Results(folder.path, config, process_ids, earlier, not quiet, interact)
             if results is not None:
                 results.add(report)
@@ -106,6 +112,7 @@ def _continue_from(saved: dict[str, Any], env_id: str, config: ClientConfig[Any]
         runner = ("seed", "replan_steps", "max_episode_steps")
         flags = {f"--runner.{name}": settings["runner"][name] for name in runner}
         flags |= {f"--env.{name}": value for name, value in settings["env"].items()}
+        flags |= {f"--openpi.{name}": value for name, value in settings.get("openpi", {}).items()}
         return {"the env id": env_id} | flags
 
     before = defining(saved["env_id"], saved["settings"])

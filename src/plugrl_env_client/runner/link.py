@@ -1,19 +1,26 @@
 """One connection to a policy server, in terms of messages."""
 
+import hashlib
 from collections.abc import Callable
 from typing import Any
 
-from plugrl_env_client.config import ClientConfig
+from plugrl_env_client.config import ClientConfig, OpenPiConfig
 from plugrl_env_client.runner.dial import dial, locate
+from plugrl_env_client.runner.openpi_link import OpenPi
 from plugrl_protocol import packed, plain
+from plugrl_protocol.codec import pack
 from plugrl_protocol.errors import PlugRLError, ProtocolError, printable
 from plugrl_protocol.messages import (
+    GROUPS,
     NORMAL,
+    OPENPI,
     PACKED,
     PROTOCOL_VERSION,
+    REUSE,
     STOP,
     TOO_BIG,
     Action,
+    Course,
     Feedback,
     Infer,
 )
@@ -30,7 +37,13 @@ class Disconnected(Exception):
 class Link:
     """`on_wait` is called a few times a second while nothing arrives."""
 
-    def __init__(self, config: ClientConfig[Any], on_wait: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        config: ClientConfig[Any],
+        env_id: str,
+        action_shape: tuple[int, ...],
+        on_wait: Callable[[], None],
+    ) -> None:
         uri = locate(config.server_host, config.server_port)
         self._board, self._on_wait = Switchboard(), on_wait
         try:
@@ -48,7 +61,17 @@ class Link:
             raise
         offered = self.metadata.get("features")
         self.features = set(map(str, offered)) if isinstance(offered, list) else set()
-        self._packs = PACKED in self.features
+        self._packs, self._openpi = PACKED in self.features, None
+        if OPENPI in self.metadata:
+            is_libero = env_id == "libero-v1"
+            self._openpi = OpenPi(config, is_libero, action_shape, self._write, self._next_frame)
+            self.features = {REUSE, GROUPS}
+            # All that tells one such server from another.
+            self.metadata["run_id"] = hashlib.sha256(pack(self.metadata)).hexdigest()[:16]
+            self.metadata["replan_steps"] = self._openpi.replan_steps
+        elif config.openpi != OpenPiConfig():
+            self.close()
+            raise PlugRLError("The server speaks PlugRL's protocol; leave out the --openpi flags")
 
     def _greeting(self) -> dict[str, Any]:
         try:
@@ -60,18 +83,25 @@ class Link:
         return metadata
 
     def send(self, feedback: Feedback | None, infer: Infer | None) -> None:
+        if self._openpi:
+            return self._openpi.send(feedback, infer)
         if infer is None:
             frames = [plain.encode_feedback(feedback, self.features)] if feedback else []
         elif self._packs and feedback is not None and infer.idle is None:
             frames = [packed.encode_step(feedback, infer)]
         else:
             frames = plain.encode_step(feedback, infer, self.features)
+        return self._write(frames)
+
+    def _write(self, frames: list[bytes]) -> None:
         self._board.send(self._channel, frames)
         # The server should have all of this group's request before the next group steps.
         while self._channel.unsent and self._channel.is_open:
             self._wait()
 
-    def receive(self) -> Action:
+    def receive(self) -> Action | Course:
+        if self._openpi:
+            return self._openpi.receive()
         frame = self._next_frame()
         if frame.startswith(packed.CHUNK_PREFIX):
             return packed.decode_action(frame)
@@ -93,7 +123,8 @@ class Link:
             self._wait()
         frame = channel.inbox.popleft()
         if isinstance(frame, str):
-            raise PlugRLError(f"The server says: {printable(frame, 10_000)}")
+            lines = "\n".join(map(printable, frame.splitlines()[-100:]))
+            raise PlugRLError(f"The server says: {lines}")
         return frame
 
     def _wait(self) -> None:

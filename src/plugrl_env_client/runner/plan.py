@@ -5,6 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
+from plugrl_protocol.messages import Course
 from plugrl_protocol.seeds import EpisodeSeeds
 
 _BLOCK = 8192
@@ -105,3 +106,19 @@ class TaskPlan:
         for episode in zip(ids.tolist(), seeds.tolist(), strict=True):
             self._waiting.setdefault(episode[0] % self._period, collections.deque()).append(episode)
         return bool(self._waiting)
+
+
+class Steered:
+    """The episodes of a course that the server has set, which belong to slots."""
+
+    next_id = 0
+
+    def __init__(self, course: Course, slots: int) -> None:
+        self._seeds_of, self._stride = EpisodeSeeds(course.seed), course.stride
+        self._ids = np.zeros(slots, np.int64)
+        self._ids[course.slots] = course.episode_ids
+
+    def take(self, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        ids = self._ids[free]
+        self._ids[free] += self._stride
+        return ids, self._seeds_of(ids)

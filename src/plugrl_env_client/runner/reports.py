@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from plugrl_env_client.runner.rows import Block, Ended, encode
+from plugrl_protocol.spaces import ActionSpace
 
 _REPORT_EVERY_S = 0.2
 # Enough rows to spread the cost of a call, and few enough not to leave the server waiting.
@@ -41,6 +42,9 @@ class Progress:
     next_id: int = 0
     """Beyond those of all the episodes that have started."""
     is_assigned: bool = False
+    server_seed: int | None = None
+    """The base seed, if the server chose it."""
+    action_space: ActionSpace | None = None
     is_connected: bool = False
     is_run_over: bool = False
     """The server has said that its run is finished."""

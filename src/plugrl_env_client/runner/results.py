@@ -61,7 +61,7 @@ class Results:
                 blocks.append(encode([episode], process_id))
         if blocks:
             block = Block.join(blocks)
-            if report.progress.is_assigned:
+            if report.progress.is_assigned and not report.progress.server.get("training"):
                 block = self._without_repeats(block, str(report.progress.server.get("run_id")))
             self._count(process_id, block.outcomes)
             self._file.append(block.lines)

@@ -17,9 +17,11 @@ from plugrl_protocol.errors import PlugRLError, ProtocolError
 from plugrl_protocol.messages import (
     ANNOUNCE,
     GROUPS,
+    LASTING_IDLE,
     REUSE,
     Action,
     Assignment,
+    Course,
     Feedback,
     Fresh,
     Infer,
@@ -47,8 +49,11 @@ class Rollout:
         self._options, self._reporter = options, reporter
         self._reuses = options.reuse_feedback_obs and REUSE in link.features
         self._staggered = None if driver.steps_rows else Staggered(driver, slots)
+        self._idle_lasts = LASTING_IDLE in link.features
         self._members = self._split()
         self._asked: dict[int, Rows] = {}
+        self._idle: dict[int, bytes] = {}
+        """Which of each group's slots the server last heard to be without an episode."""
 
     def _split(self) -> list[np.ndarray]:
         """The slots of each group. Their number never depends on timing, so runs repeat."""
@@ -59,8 +64,10 @@ class Rollout:
             count = 1
         return np.array_split(slots, min(count, len(slots)))
 
-    def play(self, batch: Observation, process_id: int, on_due: Callable[[], None]) -> None:
-        """Play from `batch`, the envs' present observation, until the plan is done."""
+    def play(
+        self, batch: Observation, process_id: int, on_due: Callable[[], None]
+    ) -> Course | None:
+        """Play from `batch`, the envs' present observation, to the plan's end or a new course."""
         link, asked, clock = self._link, self._asked, time.perf_counter
         reporter, progress = self._reporter, self._reporter.progress
         timing = progress.timing
@@ -69,7 +76,8 @@ class Rollout:
         self._open(batch, process_id)
         sent_at = clock()
         while asked:
-            action = link.receive()
+            if isinstance(action := link.receive(), Course):
+                return action
             received_at, aside = clock(), timing.render_s + timing.record_s
             feedback, infer = self._advance(action)
             stepped_at = clock()
@@ -87,6 +95,7 @@ class Rollout:
             if sent_at > reporter.due_at:
                 on_due()
                 sent_at = clock()
+        return None
 
     def _open(self, batch: Observation, process_id: int) -> None:
         driver, sizes = self._driver, tuple(map(len, self._members))
@@ -178,7 +187,7 @@ class Rollout:
         slots, rows, ends = self._slots, feedback.rows, feedback.endings
         feedback.group, feedback.step_ids = group, slots.chunks[rows.at].copy()
         slots.chunks[rows.at] = step_ids = feedback.step_ids + _ONE
-        if ends is None and self._plan is not None:
+        if ends is None and (self._plan is not None or (assignment is None and self._idle_lasts)):
             if self._reuses:
                 return Infer(rows, None, step_ids, group)
             fresh = Fresh(
@@ -219,7 +228,12 @@ class Rollout:
         rows = Rows.of(ready[slots.playing.take(ready)])
         if self._plan is None:
             members = self._members[group]
-            idle = Rows.of(members[~slots.playing[members]])
+            told, self._idle[group] = (
+                self._idle.get(group),
+                (resting := ~slots.playing[members]).tobytes(),
+            )
+            if told != self._idle[group] or not (rows.count and self._idle_lasts):
+                idle = Rows.of(members[resting])
         elif not rows.count:
             return None
         step_ids = slots.chunks[rows.at]

@@ -17,7 +17,7 @@ from plugrl_env_client.recorder.shelf import STAGING
 from plugrl_env_client.runner.driver import Driver
 from plugrl_env_client.runner.link import Disconnected, Link
 from plugrl_env_client.runner.painter import Painter, draws_on_demand
-from plugrl_env_client.runner.plan import InOrder, Plan, Remaining, TaskPlan
+from plugrl_env_client.runner.plan import InOrder, Plan, Remaining, Steered, TaskPlan
 from plugrl_env_client.runner.reports import Report, Reporter
 from plugrl_env_client.runner.rollout import Rollout
 from plugrl_env_client.runner.slots import Slots
@@ -26,7 +26,7 @@ from plugrl_protocol.common.command import Signals
 from plugrl_protocol.common.console import note, say
 from plugrl_protocol.common.run_folder import RUNS
 from plugrl_protocol.errors import PlugRLError, ProtocolError
-from plugrl_protocol.messages import ASSIGN
+from plugrl_protocol.messages import ASSIGN, STEER, Course
 from plugrl_protocol.observation import Observation
 
 _log = logging.getLogger(__name__)
@@ -156,17 +156,29 @@ class _Worker:
 
     def _play_one_connection(self) -> None:
         config = self._config
-        with contextlib.closing(Link(config, self._tick)) as link:
+        with contextlib.closing(
+            Link(config, self._job.family.uid, self._driver.action_space.shape, self._tick)
+        ) as link:
             self._tell(say, f"Server metadata: {link.metadata}")
             self._progress.is_connected = True
             goes_on, self._progress.server = self._recognize(link), link.metadata
             batch = self._rejoin(link, goes_on) if self._has_met else self._join(link)
             self._has_met = True
-            if batch is not None and (self._plan is None or self._slots.playing.any()):
+            while batch is not None and (self._plan is None or self._slots.playing.any()):
                 rollout = Rollout(
                     link, self._driver, self._slots, self._plan, config, self._reporter
                 )
-                rollout.play(batch, self._process_id, self._tick)
+                course = rollout.play(batch, self._process_id, self._tick)
+                batch = None if course is None else self._follow(course)
+
+    def _follow(self, course: Course) -> Observation:
+        slots = self._slots
+        if course.slots.max() >= len(slots.playing):
+            raise ProtocolError("the server set a course for a slot that does not exist")
+        self._plan, self._progress.server_seed = Steered(course, len(slots.playing)), course.seed
+        slots.playing[:] = False
+        slots.start(course.slots, *self._plan.take(course.slots))
+        return self._driver.reset(course.slots)
 
     def _recognize(self, link: Link) -> bool:
         """Refuse to mix two policies' scores. Returns whether training goes on."""
@@ -185,6 +197,8 @@ class _Worker:
         config, runner = self._config, self._config.runner
         count = config.episodes_of(self._process_id)
         is_assigned = count is None and ASSIGN in link.features
+        if STEER in link.features and (count is not None or runner.first_episode):
+            raise PlugRLError("The server chooses the episodes; leave out their count and first id")
         if is_assigned and runner.first_episode:
             raise PlugRLError("The server assigns the episodes; leave out --runner.first-episode")
         if count is None and link.metadata.get("training") is not True:
@@ -201,15 +215,23 @@ class _Worker:
         if is_assigned:
             self._slots.playing[:] = False  # This reset only shows the server what envs observe.
         self._plan, self._progress.planned = (None, None) if is_assigned else (plan, count)
-        self._progress.is_assigned = is_assigned
+        self._progress.is_assigned, self._progress.action_space = (
+            is_assigned,
+            self._driver.action_space,
+        )
+        self._progress.server_seed = link.metadata.get("assignment_seed") if is_assigned else None
         if self._recorder:
             self._recorder.counting = (
-                None if is_assigned else (runner.first_episode, config.num_procs)
+                None
+                if is_assigned or STEER in link.features
+                else (runner.first_episode, config.num_procs)
             )
         return self._driver.reset(started) if len(ids) else None
 
     def _rejoin(self, link: Link, training_goes_on: bool) -> Observation | None:
         slots, broken = self._slots, self._slots.playing.nonzero()[0]
+        if STEER in link.features:  # It must see all the slots, to set their course anew.
+            return self._join(link)
         if training_goes_on and self._plan is not None:
             return self._driver.reset(broken[:0])  # The episodes go on from where they stand.
         if self._expects_new_run and self._config.episodes_of(self._process_id) is None:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import gymnasium as gym
 
+from plugrl_protocol.common.plugins import file_of
 from plugrl_protocol.errors import PlugRLError, missing_extra
 
 if TYPE_CHECKING:
@@ -39,8 +40,7 @@ class Family:
 
     @property
     def file(self) -> Path | None:
-        file = getattr(sys.modules.get(self.module), "__file__", None)
-        return Path(file).resolve() if file else None
+        return file_of(self.module)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A worker registers the family anew, by importing its module.

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from plugrl_protocol.spaces import ActionSpace
 
 Arrays = dict[str, np.ndarray]
 STATE = "state"
+ENV, START, TICKET = "env", "start", "ticket"
+"""A number for the env, whether its episode has just begun, and that episode's ticket or -1."""
 _FLOAT32 = np.dtype(np.float32)
 
 
@@ -75,9 +77,13 @@ class EnvDescription:
     """What a connection's first `infer` shows."""
 
     name: str
-    inputs: Inputs
+    sample: Observation
     action_space: ActionSpace | None
     """None if the client announces none."""
+
+    @property
+    def inputs(self) -> Inputs:
+        return Inputs.of(self.sample)
 
     def misfit(self, policy: str, reason: str) -> Refusal:
         takes = f", which takes {self.action_space}" if self.action_space else ""
@@ -94,12 +100,41 @@ class EnvDescription:
         return self.action_space
 
 
-class Actor(Protocol):
+class Actor:
+    """Acts for all the clients that share it, in one batch."""
+
     inputs: Inputs
     horizon: int
     row_bytes: int
     """Of one env's inputs or its chunk, whichever is larger."""
+    knows_rows = False
+    """Whether its inputs should also say who each row is, under `ENV`, `START` and `TICKET`."""
+    is_stateful = False
 
     def act(self, inputs: Arrays, keys: np.ndarray) -> tuple[np.ndarray, Arrays]:
         """From n rows and their noise keys, actions `[horizon, n, *shape]` and n rows of notes."""
-        ...
+        raise NotImplementedError
+
+    def forget(self, envs: np.ndarray) -> None:
+        """These values of `ENV` will not come again."""
+
+
+class Policy:
+    """What a `PolicyConfig` starts."""
+
+    model: Any = None
+    """The weights and the network, if there is something to train."""
+
+    def actor_for(self, env: EnvDescription) -> Actor:
+        """Raises a `Refusal` if the env does not fit."""
+        raise NotImplementedError
+
+    def forget_shape(self) -> None:
+        """Let the next client size the policy, as the one that did has left nothing behind."""
+
+    def metadata(self) -> dict[str, object]:
+        raise NotImplementedError
+
+    def fingerprint(self) -> bytes:
+        """Equal only for policies that act alike."""
+        raise NotImplementedError

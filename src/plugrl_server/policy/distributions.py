@@ -8,47 +8,38 @@ import numpy as np
 
 from plugrl_protocol.seeds import uniform
 from plugrl_protocol.spaces import ActionSpace
-from plugrl_server.policy.networks import Tensors
+from plugrl_server.policy.layers import Tensors
+from plugrl_server.policy.network import Bounds, normal
 
 _HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
-# Bounds further apart than this stand for "no bound", not for the scale of an action.
-_WIDEST_SCALE = 1e6
 
 
-class Gaussian:
+def log_density(x: jax.Array, mean: jax.Array, log_std: jax.Array) -> jax.Array:
+    z = (x - mean) * jnp.exp(-log_std)
+    return -(0.5 * z * z + log_std + _HALF_LOG_TAU)
+
+
+class Gaussian(Bounds):
     """A diagonal Gaussian whose deviation is learnt, and does not depend on the observation."""
 
     def __init__(self, space: ActionSpace) -> None:
-        self.outputs, self._shape = space.size, space.shape
-        low, high = (bound.ravel() for bound in space.bounds())
-        scaled = high - low < _WIDEST_SCALE
-        start, stop = np.where(scaled, low, -1), np.where(scaled, high, 1)
-        self._centre, self._reach, self._low, self._high = np.array(
-            [(start + stop) / 2, (stop - start) / 2, low, high], np.float32
-        )
+        super().__init__(space)
+        self.outputs = space.size
 
     def init(self, log_std: float) -> Tensors:
         return {"actor.log_std": np.full(self.outputs, log_std, np.float32)}
 
     def sample(self, params: Tensors, out: jax.Array, keys: jax.Array) -> jax.Array:
-        noise = math.sqrt(2) * jax.lax.erf_inv(2 * uniform(keys, out[0].size) - 1)
-        return out + jnp.exp(params["actor.log_std"]) * noise.reshape(out.shape)
+        return out + jnp.exp(params["actor.log_std"]) * normal(keys, *out.shape[1:])
 
     def mode(self, out: jax.Array) -> jax.Array:
         return out
 
     def log_prob(self, params: Tensors, out: jax.Array, action: jax.Array) -> jax.Array:
-        log_std = params["actor.log_std"]
-        z = (action - out) * jnp.exp(-log_std)
-        return -(0.5 * z * z + log_std + _HALF_LOG_TAU).sum(-1)
+        return log_density(action, out, params["actor.log_std"]).sum(-1)
 
     def entropy(self, params: Tensors, out: jax.Array) -> jax.Array:
         return jnp.full(out.shape[:2], (params["actor.log_std"] + 0.5 + _HALF_LOG_TAU).sum())
-
-    def to_env(self, action: jax.Array) -> jax.Array:
-        """-1 and 1 become the env's bounds, and what lies beyond them is clipped."""
-        inside = jnp.clip(self._centre + self._reach * action, self._low, self._high)
-        return inside.reshape(*action.shape[:2], *self._shape)
 
 
 class Categorical:
@@ -77,3 +68,6 @@ class Categorical:
 
     def to_env(self, action: jax.Array) -> jax.Array:
         return action + self._first
+
+    def from_env(self, action: jax.Array) -> jax.Array:
+        return action - self._first

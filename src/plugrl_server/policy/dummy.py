@@ -7,13 +7,13 @@ import numpy as np
 
 from plugrl_protocol.seeds import uniform
 from plugrl_protocol.spaces import ActionSpace
-from plugrl_server.policy.base import Arrays, EnvDescription, Inputs
+from plugrl_server.policy.base import Actor, Arrays, EnvDescription, Inputs, Policy
 from plugrl_server.policy.configs import DummyPolicyConfig
 
 _USUAL_DIM = 7
 
 
-class RandomActor:
+class RandomActor(Actor):
     inputs = Inputs()
 
     def __init__(self, space: ActionSpace, horizon: int) -> None:
@@ -33,11 +33,10 @@ class RandomActor:
 
 
 @dataclass
-class DummyPolicy:
+class DummyPolicy(Policy):
     """Having no weights, it serves clients with any action spaces side by side."""
 
     config: DummyPolicyConfig
-    model: None = None
 
     def actor_for(self, env: EnvDescription) -> RandomActor:
         config = self.config
@@ -45,9 +44,6 @@ class DummyPolicy:
         if config.discrete and not space.discrete:
             raise env.misfit(config.name, "the server has --policy.discrete")
         return _shared_actor(space, config.action_horizon)
-
-    def forget_shape(self) -> None:
-        pass
 
     def metadata(self) -> dict[str, object]:
         config = self.config

@@ -1,20 +1,23 @@
 """A network policy with its current weights, acting on NumPy batches of any size."""
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import numpy as np
 
 from plugrl_protocol.rows import grown
-from plugrl_server.policy.actor_critic import ActorCritic, Weights
-from plugrl_server.policy.base import Arrays
-from plugrl_server.policy.networks import Tensors
+from plugrl_server.policy.base import Actor, Arrays
+from plugrl_server.policy.layers import Tensors
+from plugrl_server.policy.network import Network, Weights
 
 _TILE_ROWS = 512
 """A CPU takes a large batch in parts whose activations stay in its cache."""
 
 
-class Model:
+class Model(Actor):
     def __init__(
-        self, policy: ActorCritic, weights: Weights, deterministic: bool, takes_notes: bool
+        self, policy: Network, weights: Weights, deterministic: bool, takes_notes: bool
     ) -> None:
         self.policy, self.inputs, self.horizon = policy, policy.spec.inputs, policy.spec.horizon
         self.row_bytes = self.inputs.row_bytes(self.horizon, policy.spec.action_space)
@@ -57,11 +60,17 @@ class Model:
         return Weights(params, weights.moments._replace(samples=None))
 
     def act(self, inputs: Arrays, keys: np.ndarray) -> tuple[np.ndarray, Arrays]:
-        count = len(keys)
-        # Each size compiles once, so batches are padded to a power of two.
-        if (size := 1 << (count - 1).bit_length()) != count:
-            inputs, keys = {name: grown(x, size) for name, x in inputs.items()}, grown(keys, size)
-        chunk, notes = self._act(self._leaves, inputs, keys)
-        chunk = np.asarray(chunk)
-        notes = {name: np.asarray(x)[:count] for name, x in notes.items()} if notes else {}
-        return chunk if size == count else chunk[:, :count], notes
+        return padded(self._act, self._leaves, inputs, keys)
+
+
+def padded(
+    act: Callable[..., Any], leaves: Any, inputs: Arrays, keys: np.ndarray, least: int = 1
+) -> tuple[np.ndarray, Arrays]:
+    """Each size compiles once, so batches are padded to a power of two."""
+    count = len(keys)
+    if (size := max(1 << (count - 1).bit_length(), least)) != count:
+        inputs, keys = {name: grown(x, size) for name, x in inputs.items()}, grown(keys, size)
+    chunk, notes = act(leaves, inputs, keys)
+    chunk = np.asarray(chunk)
+    notes = {name: np.asarray(x)[:count] for name, x in notes.items()} if notes else {}
+    return chunk if size == count else chunk[:, :count], notes

@@ -17,7 +17,7 @@ class Moments(NamedTuple):
         """Leaves values as they are until it has seen some."""
         return Moments(np.zeros(shape, np.float32), np.ones(shape, np.float32), np.float32(0))
 
-    def including(self, batch: jax.Array) -> "Moments":
+    def including(self, batch: Any) -> "Moments":
         """Merge in the rows of `batch` (Chan et al.)."""
         samples = self.samples + len(batch)
         share, gap = len(batch) / samples, batch.mean(0) - self.mean

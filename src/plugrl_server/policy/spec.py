@@ -1,12 +1,14 @@
 """The shape of a network policy, settled from its flags and its first env or its checkpoint."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from plugrl_protocol.errors import PlugRLError, Refusal
 from plugrl_protocol.spaces import ActionSpace
+from plugrl_server.algorithm.configs import AlgorithmConfig
 from plugrl_server.policy.base import EnvDescription, Inputs
 from plugrl_server.policy.configs import CategoricalConfig, GaussianConfig, NetworkConfig
+from plugrl_server.registry import ALGORITHMS, POLICIES
 
 _USUAL_DIM = 6
 _Shape = TypeVar("_Shape")
@@ -19,22 +21,33 @@ class PolicySpec:
     action_space: ActionSpace
     hidden_dims: tuple[int, ...]
     horizon: int
+    options: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def kind(self) -> NetworkConfig:
+        return POLICIES.find(self.name)["default"]
 
     @staticmethod
-    def for_env(config: NetworkConfig, env: EnvDescription) -> "PolicySpec":
-        discrete = isinstance(config, CategoricalConfig)
-        space = env.actions_for(config.name, config.action_dim, _USUAL_DIM, discrete)
-        name = CategoricalConfig.name if space.discrete else GaussianConfig.name
+    def for_env(config: NetworkConfig, algo: AlgorithmConfig, env: EnvDescription) -> "PolicySpec":
+        space = env.actions_for(config.name, config.action_dim, _USUAL_DIM, config.is_discrete)
+        name = config.name
+        if name == NetworkConfig.name:
+            name = CategoricalConfig.name if space.discrete else GaussianConfig.name
         if space.discrete and space.shape:
             raise env.misfit(name, "it chooses one discrete action at a time")
-        if config.name not in (name, NetworkConfig.name):
-            raise env.misfit(config.name, f"start the server with {name}")
-        if space.discrete and config.init_log_std is not None:
+        if not _suits(kind := POLICIES.find(name)["default"], space):
+            raise env.misfit(name, _alternatives(space))
+        if space.discrete and getattr(config, "init_log_std", None) is not None:
             raise env.misfit(name, "only continuous actions have a --policy.init-log-std")
+        image_keys = (
+            () if config.image_keys is None and not algo.takes_images else config.image_keys
+        )
         inputs = Inputs(
             _chosen(env.inputs.states, config.state_keys, "state", env),
-            _chosen(env.inputs.images, config.image_keys, "image", env),
+            _chosen(env.inputs.images, image_keys, "image", env),
         )
+        if not algo.takes_images and (inputs.images or not inputs.state_size):
+            raise Refusal(f"{_states_only(algo)}, and {env.name} has {env.inputs}")
         if not (inputs.state_size or inputs.images):
             raise Refusal(f"{name} would see nothing of {env.name}, which has {env.inputs}")
         if config.obs_dim not in (None, inputs.state_size):
@@ -43,19 +56,28 @@ class PolicySpec:
                 f"the server has --policy.obs-dim {config.obs_dim}"
             )
         _require_buildable(inputs, space, env)
-        usual = (64, 64) if inputs.states else ()
-        hidden_dims = usual if config.hidden_dims is None else config.hidden_dims
-        return PolicySpec(name, inputs, space, hidden_dims, config.action_horizon or 1)
+        choices = config.hidden_dims, algo.usual_hidden_dims, kind.usual_hidden_dims
+        hidden_dims = next((x for x in choices if x is not None), (64, 64) if inputs.states else ())
+        options = {
+            key: usual if getattr(config, key) is None else getattr(config, key)
+            for key, usual in kind.usual_options.items()
+        }
+        return PolicySpec(name, inputs, space, hidden_dims, config.action_horizon or 1, options)
 
     def check_env(self, env: EnvDescription) -> None:
         if env.action_space not in (None, self.action_space):
             raise env.misfit(self.name, f"the policy gives {self.action_space}")
 
-    def check_flags(self, config: NetworkConfig, source: object) -> None:
+    def check_flags(self, config: NetworkConfig, algo: AlgorithmConfig, source: object) -> None:
         """Refuse flags that a saved policy contradicts."""
         if config.name not in (self.name, NetworkConfig.name):
             raise PlugRLError(f"{source} holds a {self.name}, not a {config.name}")
+        if not algo.fits(self.kind):
+            raise PlugRLError(f"{source} holds a {self.name}, which {algo.name} cannot train")
+        if self.inputs.images and not algo.takes_images:
+            raise PlugRLError(f"{_states_only(algo)}, and the policy in {source} sees images")
         saved: dict[str, Any] = {
+            **self.options,
             "obs_dim": self.inputs.state_size,
             "action_dim": self.action_space.dim,
             "action_horizon": self.horizon,
@@ -63,10 +85,30 @@ class PolicySpec:
             "state_keys": tuple(self.inputs.states),
             "image_keys": tuple(self.inputs.images),
         }
-        for field, value in saved.items():
-            if (given := getattr(config, field)) not in (None, value):
-                flag = f"--policy.{field.replace('_', '-')}"
+        for key, value in saved.items():
+            if (given := getattr(config, key, None)) not in (None, value):
+                flag = f"--policy.{key.replace('_', '-')}"
                 raise PlugRLError(f"{source} was saved with {flag} {value}, not {given}")
+
+
+def _suits(policy: object, space: ActionSpace) -> bool:
+    if not isinstance(policy, NetworkConfig) or policy.is_discrete != space.discrete:
+        return False
+    return not policy.is_bounded or bool(space.bounded().all())
+
+
+def _alternatives(space: ActionSpace) -> str:
+    pairs = [
+        f"{name} ({ALGORITHMS.names(lambda algo: algo.trains and algo.fits(policy))})"
+        for name, variants in POLICIES.entries.items()
+        if _suits(policy := variants["default"], space)
+    ]
+    return f"start the server with {' or '.join(pairs)}"
+
+
+def _states_only(algo: AlgorithmConfig) -> str:
+    others = ALGORITHMS.names(lambda other: other.trains and other.takes_images)
+    return f"{algo.name} learns from states alone, unlike {others}"
 
 
 def _require_buildable(inputs: Inputs, space: ActionSpace, env: EnvDescription) -> None:

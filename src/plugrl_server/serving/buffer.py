@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from plugrl_protocol.rows import any_of
 from plugrl_protocol.spaces import Announcement
 from plugrl_server.algorithm.base import Transitions
 
@@ -94,3 +95,24 @@ class RosterBuffer(Buffer):
 
     def _account(self, source: Source) -> Source:
         return source
+
+
+class GenerationBuffer(Buffer):
+    """Waits for a whole episode of each job, and gives them in an order that ignores timing."""
+
+    def expect(self, size: int) -> None:
+        """`size` counts jobs, which the notes of the transitions name."""
+        self._players, self.is_full = np.full(size, -1), False
+
+    def add(self, source: Source, transitions: Transitions) -> None:
+        self._parts[_ANYONE].append(transitions)
+        if any_of(ended := transitions.terminated | transitions.truncated):
+            self._players[transitions.notes["job"][ended]] = transitions.slot[ended]
+            self.is_full = bool(self._players.min() >= 0)
+
+    def take(self) -> Transitions:
+        batch, self._parts[_ANYONE] = Transitions.combine(self._parts[_ANYONE]), []
+        job = batch.notes["job"]
+        # What a client played of a job before it was lost is left out.
+        whole = (self._players[job] == batch.slot).nonzero()[0]
+        return batch[whole[np.argsort(job[whole], kind="stable")]]

@@ -1,5 +1,7 @@
 """The server's account of episodes."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from plugrl_protocol.common.tally import Tally
@@ -22,12 +24,21 @@ class Episodes:
         self.next_number = 0
         """Numbers the episodes of clients that send no seeds."""
         self._next_ticket, self._returned = 0, np.zeros(0, np.int64)
+        self._seed_number: Callable[[np.ndarray], np.ndarray] = np.asarray
         self._results: list[tuple[np.ndarray, ...]] = []
         self._tally, self._judges = Tally(), False
 
     @property
     def are_all_taken(self) -> bool:
         return self._next_ticket == self.limit and not len(self._returned)
+
+    def offer(self, tickets: range, seed_number: Callable[[np.ndarray], np.ndarray]) -> None:
+        """Assign these episodes next. Those with the same `seed_number` share a seed."""
+        self._next_ticket, self.limit, self._seed_number = tickets.start, tickets.stop, seed_number
+        self._returned = self._returned[:0]
+
+    def seeds_for(self, tickets: np.ndarray) -> np.ndarray:
+        return self.seeds_of(self._seed_number(tickets))
 
     def take_tickets(self, count: int) -> np.ndarray:
         assert self.limit is not None

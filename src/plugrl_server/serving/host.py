@@ -9,10 +9,11 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
-from plugrl_protocol import messages, packed, plain
+from plugrl_protocol import messages, openpi, packed, plain
 from plugrl_protocol.channel import Channel
 from plugrl_protocol.errors import PlugRLError, ProtocolError, Refusal, printable
 from plugrl_protocol.messages import Action, Assignment, Feedback, Infer
+from plugrl_protocol.observation import Observation
 from plugrl_protocol.rows import Rows
 from plugrl_protocol.switchboard import Switchboard
 from plugrl_server.serving.options import Limits
@@ -38,6 +39,9 @@ class Peer(Generic[SessionT]):
     session: SessionT | None = None
     """From its first infer on."""
     is_gone: bool = False
+    speaks_openpi: bool = False
+    is_paused: bool = False
+    """An openpi client may send ahead, and then its next request waits for this one's answer."""
 
 
 @dataclass(slots=True, eq=False)
@@ -66,6 +70,10 @@ class Host(Generic[SessionT]):
 
     def _take_infer(self, peer: Peer[SessionT], infer: Infer, is_packed: bool) -> None:
         raise NotImplementedError
+
+    def _take_guest(self, peer: Peer[SessionT], observation: Observation) -> None:
+        """An openpi client's request."""
+        raise Refusal("This server has no policy to ask")
 
     def _take_feedback(self, session: SessionT, feedback: Feedback) -> None:
         raise NotImplementedError
@@ -107,7 +115,7 @@ class Host(Generic[SessionT]):
             if len(self._peers) > self._limits.max_connections:
                 self._make_room()
         try:
-            while channel.inbox:
+            while channel.inbox and not peer.is_paused:
                 peer.heard_at = self._now
                 self._receive(peer, channel.inbox.popleft())
         except Exception as error:
@@ -134,8 +142,16 @@ class Host(Generic[SessionT]):
             feedback, infer = packed.decode_step(frame)
         elif isinstance(message := plain.decode_request(frame), Infer):
             infer = message
-        else:
+        elif isinstance(message, Feedback):
             feedback = message
+        elif peer.session is None or peer.speaks_openpi:
+            peer.speaks_openpi = peer.is_paused = True
+            self._take_guest(peer, message)
+            return
+        else:
+            raise ProtocolError("a message lacks message_type")
+        if peer.speaks_openpi:
+            raise ProtocolError("a connection must keep to one protocol")
         if feedback is not None:
             if peer.session is None:
                 raise ProtocolError("got feedback while infer was due")
@@ -144,8 +160,13 @@ class Host(Generic[SessionT]):
             self._take_infer(peer, infer, is_packed)
 
     def _send(self, request: Request[SessionT], chunk: np.ndarray) -> None:
-        if request.is_packed:
+        if request.is_packed and request.assignment is None:
             frame = packed.encode_action(chunk, request.group)
+        elif request.peer.speaks_openpi:
+            frame = openpi.encode_reply(chunk[:, 0], time.monotonic() - request.peer.heard_at)
+            request.peer.is_paused = False
+            if request.peer.channel.inbox:
+                self._board.remind(request.peer.channel)
         else:
             action = Action(chunk, request.group, request.rows, request.assignment)
             frame = plain.encode_action(action)
@@ -179,6 +200,8 @@ class Host(Generic[SessionT]):
             _log.log(
                 logging.DEBUG if is_shown else logging.WARNING, "Client %d %s", peer.number, problem
             )
+            if peer.speaks_openpi:  # Its one form of error.
+                code, reason, why = messages.SERVER_ERROR, messages.FAULT, why or messages.FAULT
             self._board.hang_up(peer.channel, code, reason, why)
             self._forget(peer)
 

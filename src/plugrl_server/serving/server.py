@@ -8,21 +8,23 @@ import numpy as np
 from plugrl_protocol import messages
 from plugrl_protocol.common.command import Signals
 from plugrl_protocol.messages import Feedback, Infer
-from plugrl_protocol.observation import join_arrays
+from plugrl_protocol.observation import Observation, join_arrays
 from plugrl_protocol.switchboard import Switchboard
 from plugrl_server.config import ServerConfig
 from plugrl_server.policy.base import Arrays
 from plugrl_server.run import Run
+from plugrl_server.serving.guest import ONE_ROW, Guest
 from plugrl_server.serving.host import NO_ACTIONS, TICK_S, Host, Peer, Request
 from plugrl_server.serving.session import Session
 
 _BATCH_WAIT_S = 0.01
 _SLOW_ACT_S, _WAIT_SHARE = 0.005, 0.25
 """A policy that takes this long is worth waiting a share of its time for a fuller batch."""
-Batch = list[Request[Session]]
+Client = Session | Guest
+Batch = list[Request[Client]]
 
 
-class Server(Host[Session]):
+class Server(Host[Client]):
     def __init__(
         self, board: Switchboard, run: Run, config: ServerConfig[Any, Any], signals: Signals
     ) -> None:
@@ -52,20 +54,28 @@ class Server(Host[Session]):
         self._run.tick()
         self._end_overdue()
 
-    def _take_feedback(self, session: Session, feedback: Feedback) -> None:
+    def _take_feedback(self, session: Client, feedback: Feedback) -> None:
+        assert isinstance(session, Session)
         source = session.process_id, feedback.group
         self._run.collect(source, feedback.rows.count, *session.feedback(feedback))
 
-    def _take_infer(self, peer: Peer[Session], infer: Infer, is_packed: bool) -> None:
+    def _take_infer(self, peer: Peer[Client], infer: Infer, is_packed: bool) -> None:
         if peer.session is None:
             peer.session = self._run.admit(peer.number, infer)
         else:
+            assert isinstance(peer.session, Session)
             peer.session.infer(infer)
         self._requests.append(
             Request(peer, peer.session, infer.group, infer.rows, infer.idle, is_packed)
         )
 
-    def _leave(self, session: Session) -> None:
+    def _take_guest(self, peer: Peer[Client], observation: Observation) -> None:
+        guest = peer.session = peer.session or self._run.admit_guest(peer.number)
+        assert isinstance(guest, Guest)
+        guest.ask(self._run.actor_for_guest(observation), observation)
+        self._requests.append(Request(peer, guest, 0, ONE_ROW, None, False))
+
+    def _leave(self, session: Client) -> None:
         self._requests = [request for request in self._requests if request.session is not session]
         self._batch_due_at = None
         self._run.release(session)
@@ -81,8 +91,8 @@ class Server(Host[Session]):
             if not run.buffer.wants((session.process_id, request.group)):
                 self._requests.append(request)
                 continue
-            if request.idle is not None:
-                request.assignment = session.assign(request.idle)
+            if run.assigns:
+                request.assignment = session.assign(request.group)
             if request.rows.count:
                 # Rounding depends on a batch's size, so a run that must repeat keeps groups apart.
                 key = id(request) if run.is_repeatable else session.actor
@@ -100,10 +110,10 @@ class Server(Host[Session]):
         try:
             chunk, notes = self._act(batch)
         except Exception as error:
-            if len(batch) == 1:
-                return self._blame(batch[0].peer, error)
             for request in batch:
-                if not request.peer.is_gone:
+                if len(batch) == 1 or request.session.actor.is_stateful:
+                    self._blame(request.peer, error)
+                elif not request.peer.is_gone:
                     self._try([request])
             return None
         # Slowly up and at once down, so that one compilation does not make the policy seem slow.
@@ -125,7 +135,7 @@ class Server(Host[Session]):
         inputs, keys = zip(*(x.session.inputs(x.rows) for x in batch), strict=True)
         return first.session.actor.act(join_arrays(inputs), np.concatenate(keys))
 
-    def _reply(self, request: Request[Session], chunk: np.ndarray, notes: Arrays) -> None:
+    def _reply(self, request: Request[Client], chunk: np.ndarray, notes: Arrays) -> None:
         self._send(request, chunk)
         request.session.acted(request.group, request.rows, notes)
 
@@ -141,7 +151,7 @@ class Server(Host[Session]):
         others = (peer for peer in self._stepping() if peer not in waiting)
         return self._now < self._batch_due_at and any(peer.heard_at > since for peer in others)
 
-    def _stepping(self) -> list[Peer[Session]]:
+    def _stepping(self) -> list[Peer[Client]]:
         return [peer for peer in self._peers.values() if peer.session and peer.session.is_stepping]
 
     def _end_overdue(self) -> None:
@@ -160,7 +170,7 @@ class Server(Host[Session]):
                     peer, f"sent no feedback for {silence:.0f} s", messages.FEEDBACK_TIMEOUT
                 )
 
-    def _has_takers(self, silent: Peer[Session]) -> bool:
+    def _has_takers(self, silent: Peer[Client]) -> bool:
         """Whether another client could play the episodes that the run waits for."""
         resting = {request.peer for request in self._requests}
         others = (peer for peer in self._peers.values() if peer.session and peer is not silent)

@@ -6,10 +6,10 @@ from plugrl_protocol.conversation import Conversation
 from plugrl_protocol.errors import ProtocolError, Refusal
 from plugrl_protocol.messages import Assignment, Endings, Feedback, Infer
 from plugrl_protocol.observation import Observation
-from plugrl_protocol.rows import MAX_ENVS, Rows, all_of, any_of, grown
+from plugrl_protocol.rows import MAX_ENVS, NO_ROWS, Rows, all_of, any_of, grown
 from plugrl_protocol.seeds import KEY_STRIDE, noise_keys
 from plugrl_server.algorithm.base import Transitions
-from plugrl_server.policy.base import STATE, Actor, Arrays
+from plugrl_server.policy.base import ENV, START, STATE, TICKET, Actor, Arrays
 from plugrl_server.serving.episodes import Episodes, OwnSums
 
 _FLOAT32 = np.dtype(np.float32)
@@ -43,6 +43,8 @@ class Session:
         self._observations: Arrays = {}
         self._notes: Arrays = {}
         self._keys = np.zeros(0, np.uint32)
+        self._is_new = np.zeros(0, bool)
+        self._idle: dict[int, np.ndarray] = {}
         self._tickets = np.zeros(0, np.int64)
         """One more than the ticket of the slot's episode, or 0 if it has none."""
         # A client that sends episode details also reports how each episode went.
@@ -70,9 +72,14 @@ class Session:
                     f"{self._most_bytes >> 20:,} set by the server's --max-message-mib"
                 )
             self._keys, self._tickets = grown(self._keys, slots), grown(self._tickets, slots)
+            self._is_new = grown(self._is_new, slots)
+        if infer.idle is not None and self._episodes.assigns:
+            self._idle[infer.group] = infer.idle.ids
         if (fresh := infer.fresh) is None:
             return
         assert started is not None
+        if self.actor.knows_rows:
+            self._is_new[started] = True
         sent = infer.rows.ids[fresh.positions]
         self._store(self._observations, sent, self._select(fresh.observation))
         if fresh.seeds is not None:
@@ -99,17 +106,24 @@ class Session:
                 "This server assigns the episodes; start the client without a count of them"
             )
 
-    def assign(self, idle: Rows) -> Assignment | None:
-        free = idle.ids[self._tickets[idle.at] == 0]
-        if not self._episodes.assigns or not len(ids := self._episodes.take_tickets(len(free))):
+    def assign(self, group: int) -> Assignment | None:
+        """Episodes for the slots that the group last called idle."""
+        if self._episodes.are_all_taken or not len(idle := self._idle.get(group, NO_ROWS.ids)):
+            return None
+        free = idle[self._tickets[idle] == 0]
+        if not len(ids := self._episodes.take_tickets(len(free))):
             return None
         self._tickets[free[: len(ids)]] = ids + 1
-        return Assignment(free[: len(ids)], ids, self._episodes.seeds_of(ids))
+        return Assignment(free[: len(ids)], ids, self._episodes.seeds_for(ids))
 
     def inputs(self, rows: Rows) -> tuple[Arrays, np.ndarray]:
         """What the policy needs to act for `rows`."""
         at = rows.at
-        return {name: table[at] for name, table in self._observations.items()}, self._keys[at]
+        inputs = {name: table[at] for name, table in self._observations.items()}
+        if self.actor.knows_rows:
+            inputs[ENV], inputs[TICKET] = rows.ids + self._first_slot, self._tickets[at] - 1
+            inputs[START], self._is_new[at] = self._is_new[at].copy(), False
+        return inputs, self._keys[at]
 
     def acted(self, group: int, rows: Rows, notes: Arrays) -> None:
         self.conversation.action(group, rows)
@@ -166,11 +180,14 @@ class Session:
 
     def close(self) -> None:
         self._episodes.return_tickets(self._tickets[self._tickets > 0] - 1)
+        self.actor.forget(np.arange(self.conversation.slots) + self._first_slot)
 
     def _store(self, tables: Arrays, at: slice | np.ndarray, values: Arrays) -> None:
         slots = self.conversation.slots
         for name, value in values.items():
             table = tables.get(name)
             if table is None or len(table) < slots:
-                table = tables[name] = grown(value[:0] if table is None else table, slots)
+                table = tables[name] = grown(
+                    np.atleast_1d(value)[:0] if table is None else table, slots
+                )
             table[at] = value

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -32,20 +32,26 @@ def _dense(params: Tensors, name: str, x: jax.Array) -> jax.Array:
 
 
 def init_mlp(
-    rng: np.random.Generator, name: str, sizes: Sequence[int], last_gain: float
+    rng: np.random.Generator,
+    name: str,
+    sizes: Sequence[int],
+    last_gain: float,
+    gain: float = 2**0.5,
 ) -> Tensors:
     params: Tensors = {}
     for index, shape in enumerate(itertools.pairwise(sizes)):
-        gain = last_gain if index == len(sizes) - 2 else math.sqrt(2)
-        params |= _layer(rng, f"{name}.{index}", shape, gain)
+        params |= _layer(
+            rng, f"{name}.{index}", shape, last_gain if index == len(sizes) - 2 else gain
+        )
     return params
 
 
-def mlp(params: Tensors, name: str, x: jax.Array) -> jax.Array:
-    """Dense layers with tanh between them."""
+def mlp(
+    params: Tensors, name: str, x: jax.Array, activation: Callable[[Any], Any] = jnp.tanh
+) -> jax.Array:
     x, index = _dense(params, f"{name}.0", x), 1
     while f"{name}.{index}.weight" in params:
-        x, index = _dense(params, f"{name}.{index}", jnp.tanh(x)), index + 1
+        x, index = _dense(params, f"{name}.{index}", activation(x)), index + 1
     return x
 
 

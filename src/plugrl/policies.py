@@ -1,0 +1,67 @@
+"""`plugrl.load_policy`."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from plugrl_protocol.errors import PlugRLError
+from plugrl_protocol.observation import Observation
+from plugrl_protocol.seeds import EpisodeSeeds
+from plugrl_server import checkpoints
+from plugrl_server.algorithm.configs import EvalConfig
+from plugrl_server.device import require_jax
+from plugrl_server.policy.configs import NetworkConfig, Occasion
+
+
+class LoadedPolicy:
+    """From a batch of n observations to actions `[n, horizon, *shape]`, as a server would give."""
+
+    def __init__(self, model: Any, seed: int, policy_id: str) -> None:
+        self._model, self._seeds_of, self._rows = model, EpisodeSeeds(seed), 0
+        self.spec, self.policy_id = model.policy.spec, policy_id
+
+    def __call__(self, observation: Any, seeds: np.ndarray | None = None) -> np.ndarray:
+        """Takes an `Observation`, a map with `images` and `states`, or the one array that it sees.
+
+        `seeds` decide each row's noise.
+        """
+        inputs = self._model.inputs.select(self._read(observation))
+        if not (count := len(next(iter(inputs.values())))):
+            raise PlugRLError("The batch has no observations")
+        if seeds is None:
+            seeds, self._rows = self._seeds_of(self._rows + np.arange(count)), self._rows + count
+        chunk, _ = self._model.act(inputs, np.asarray(seeds).astype(np.uint32))
+        return np.array(chunk.swapaxes(0, 1))
+
+    def _read(self, given: Any) -> Observation:
+        wanted = self._model.inputs
+        if isinstance(given, Observation):
+            return given
+        if not isinstance(given, dict):
+            if len(wanted.states) + len(wanted.images) > 1 or np.ndim(given) < 2:
+                raise PlugRLError(f"The policy takes a batch, with {wanted} in each row")
+            given = dict.fromkeys([*wanted.states, *wanted.images], given)
+        parts = [given.get(kind, {}) | given for kind in ("images", "states")]
+        images, states = (
+            {k: np.asarray(x) for k, x in part.items() if not isinstance(x, dict)} for part in parts
+        )
+        return Observation(
+            {k: x for k, x in images.items() if x.ndim == 4},
+            {k: x for k, x in states.items() if x.ndim},
+        )
+
+
+def load_policy(
+    path: str | os.PathLike[str], deterministic: bool = False, seed: int = 0
+) -> LoadedPolicy:
+    """The checkpoint in a step folder, or the latest of a run folder, on JAX's default device."""
+    require_jax(config := NetworkConfig(deterministic=deterministic))
+    saved = checkpoints.find(Path(path))
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+    from plugrl_server.policy.network_source import NetworkPolicy
+
+    policy = NetworkPolicy(config, Occasion(EvalConfig(), seed, saved), "JAX's default device")
+    return LoadedPolicy(policy.model, seed, policy.fingerprint().decode())

@@ -1,0 +1,89 @@
+"""Evolutionary reinforcement learning (Khadka and Tumer, 2018), with SAC as its learner.
+
+The population's episodes fill the replay, and the learner's actor takes the place of the worst
+member in each generation. What is saved and served is the best member of the last generation, or
+the learner's actor if that has lately scored as well as such champions went on to.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from plugrl_server.algorithm import sac
+from plugrl_server.algorithm.base import Transitions
+from plugrl_server.algorithm.evolution import Evolution
+from plugrl_server.algorithm.evolution_algorithm import ERLConfig
+from plugrl_server.algorithm.replay import Replay
+from plugrl_server.policy.layers import Tensors
+from plugrl_server.policy.model import Model
+
+_LEAD_MEMORY = 0.7
+
+
+class State(NamedTuple):
+    members: np.ndarray
+    """The champion comes first, and the learner's actor last."""
+    params: Tensors
+    """The learner's."""
+    soft: sac.State
+    lead: Any
+    """A running mean of the champion's fitness less the learner's."""
+
+
+def breed(
+    members: np.ndarray, fitness: np.ndarray, config: ERLConfig, rng: np.random.Generator
+) -> np.ndarray:
+    """All but one of the next members: the elites, best first, and mutated tournament winners."""
+    ranked = members[np.argsort(-fitness, kind="stable")]
+    draws = rng.integers(
+        len(members), size=(len(members) - config.elites - 1, config.tournament_size)
+    )
+    children = ranked[draws.min(1)]
+    mutated = rng.random(children.shape) < config.mutation_fraction
+    children = children + mutated * rng.normal(0, config.sigma, children.shape)
+    return np.concatenate([ranked[: config.elites], children], dtype=np.float32)
+
+
+class ERL(Evolution):
+    state: State
+    replay: Replay
+    notes_actions = True
+
+    def __init__(self, config: ERLConfig, model: Model, seed: int) -> None:
+        super().__init__(config, model, seed)
+        self._update, params, centre = (
+            sac.SoftUpdate(config, model),
+            model.weights.params,
+            self.centre,
+        )
+        noise = np.random.default_rng(seed).normal(
+            0, config.sigma, (config.population_size, len(centre))
+        )
+        noise[-1] = 0
+        self.replay = self._update.replay
+        self.state = State(
+            (centre + noise).astype(np.float32), params, self._update.init(params), np.float32(0)
+        )
+
+    def ask(self, rng: np.random.Generator) -> np.ndarray:
+        return self.state.members
+
+    def learn(self, batch: Transitions, step: int) -> dict[str, float]:
+        self.replay.add(batch)
+        self._due = int((step + len(batch)) * self.config.update_ratio) - int(
+            step * self.config.update_ratio
+        )
+        return super().learn(batch, step) | self._metrics
+
+    def tell(self, members: np.ndarray, fitness: np.ndarray) -> np.ndarray:
+        state, weights = self.state, self.model.weights._replace(params=self.state.params)
+        params, soft, metrics = self._update(weights, state.soft, self._due, self.rng)
+        members = np.vstack(
+            [breed(members, fitness, self.config, self.rng), self.actor.flatten(params)]
+        )
+        lead = np.float32(
+            _LEAD_MEMORY * state.lead + (1 - _LEAD_MEMORY) * (fitness[0] - fitness[-1])
+        )
+        self.state = State(members, params, soft, lead)
+        self._metrics = metrics | {"train/learner_fitness": float(fitness[-1])}
+        return members[0 if lead > 0 else -1]

@@ -1,0 +1,69 @@
+"""What evolutionary algorithms share: ask for members, score them, tell. Higher is better."""
+
+import numpy as np
+
+from plugrl_server.algorithm.base import Jobs, Learner, Transitions
+from plugrl_server.algorithm.evolution_algorithm import EvolutionConfig
+from plugrl_server.policy.base import STATE
+from plugrl_server.policy.model import Model
+from plugrl_server.policy.moments import Moments
+from plugrl_server.policy.network import Weights
+from plugrl_server.policy.population import Population
+
+
+class Evolution(Learner):
+    """A generation's members follow from the state and its number, so a resume finds them again."""
+
+    actor: Population
+    notes_actions = False
+
+    def __init__(self, config: EvolutionConfig, model: Model, seed: int) -> None:
+        super().__init__(config, model, seed)
+        self.actor = Population(model, self.notes_actions)
+
+    @property
+    def centre(self) -> np.ndarray:
+        """The weights that are saved and served, as a member."""
+        return self.actor.flatten(self.model.weights.params)
+
+    def ask(self, rng: np.random.Generator) -> np.ndarray:
+        """`[population_size, weights]`."""
+        raise NotImplementedError
+
+    def tell(self, members: np.ndarray, fitness: np.ndarray) -> np.ndarray:
+        """Returns the next centre."""
+        raise NotImplementedError
+
+    def plan(self, updates: int) -> Jobs:
+        repeats = self.config.episodes_per_member
+        self.rng = np.random.default_rng([self.seed, updates])
+        self._members = self.ask(self.rng)
+        first = updates * len(self._members) * repeats
+        self.actor.load(self._members, first, repeats)
+        tickets = range(first, first + len(self._members) * repeats)
+        return Jobs(tickets, lambda ticket: updates * repeats + ticket % repeats)
+
+    def learn(self, batch: Transitions, step: int) -> dict[str, float]:
+        """`batch` has the generation's whole episodes, in the order of their jobs."""
+        config, (params, moments) = self.config, self.model.weights
+        earned = batch.reward - config.alive_bonus * batch.steps
+        fitness = np.bincount(batch.notes["job"], earned).reshape(len(self._members), -1).mean(1)
+        if config.normalize_observations:
+            merged = moments.including(batch.observation[STATE].astype(np.float64))
+            moments = Moments(*(np.asarray(x, np.float32) for x in merged))
+        self.model.weights = Weights(params, moments)
+        centre = self.tell(self._members, fitness).astype(np.float32)
+        self.model.weights = Weights(params | self.actor.unflatten(centre), moments)
+        return {
+            "train/mean_fitness": float(fitness.mean()),
+            "train/best_fitness": float(fitness.max()),
+        }
+
+
+class Mirrored(Evolution):
+    """The first half of the members lie at `centre + sigma * directions`, and the rest opposite."""
+
+    def ask(self, rng: np.random.Generator) -> np.ndarray:
+        centre = self.centre
+        self.directions = rng.standard_normal((self.config.population_size // 2, len(centre)))
+        return centre + self.config.sigma * np.concatenate([self.directions, -self.directions])

@@ -1,0 +1,61 @@
+"""Many sets of an actor's weights, acting in one call: each row with those of its own member."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jax.flatten_util import ravel_pytree
+
+from plugrl_server.policy.base import STATE, TICKET, Actor, Arrays
+from plugrl_server.policy.layers import Tensors
+from plugrl_server.policy.model import Model, padded
+from plugrl_server.policy.network import Weights
+
+_LEAST_ROWS = 8
+"""XLA compiles fewer rows in another way, which rounds differently."""
+
+
+class Population(Actor):
+    """A member is a flat vector of the actor's layers."""
+
+    knows_rows = True
+
+    def __init__(self, model: Model, notes_actions: bool) -> None:
+        self.inputs, self.horizon, self.row_bytes = model.inputs, model.horizon, model.row_bytes
+        self._model, self._first, self._repeats = model, 0, 1
+        self._acting: Any = None
+        self.unflatten: Any = ravel_pytree(_layers(model.weights.params))[1]
+
+        def act(acting: Any, inputs: Tensors, keys: jax.Array) -> tuple[jax.Array, Tensors]:
+            members, (params, moments) = acting
+
+            def row(member: jax.Array, state: jax.Array, key: jax.Array) -> Any:
+                weights = Weights(params | self.unflatten(members[member]), moments)
+                return model.policy.act(weights, {STATE: state[None]}, key[None], True)
+
+            chunk, notes = jax.vmap(row)(inputs["member"], inputs[STATE], keys)
+            return chunk[:, 0].swapaxes(0, 1), {
+                "action": notes["action"][:, 0]
+            } if notes_actions else {}
+
+        self._act = jax.jit(act)
+
+    @staticmethod
+    def flatten(params: Tensors) -> np.ndarray:
+        return np.concatenate([np.ravel(x) for x in jax.tree.leaves(_layers(params))])
+
+    def load(self, members: np.ndarray, first_ticket: int, repeats: int) -> None:
+        """Each member plays `repeats` tickets in a row."""
+        self._first, self._repeats, (params, moments) = first_ticket, repeats, self._model.weights
+        rest = {name: x for name, x in params.items() if name == "actor.log_std"}
+        self._acting = jax.device_put((members.astype(np.float32), (rest, moments)))
+
+    def act(self, inputs: Arrays, keys: np.ndarray) -> tuple[np.ndarray, Arrays]:
+        job = (inputs[TICKET] - self._first).astype(np.int32)
+        rows = {STATE: inputs[STATE], "member": job // self._repeats}
+        chunk, notes = padded(self._act, self._acting, rows, keys, _LEAST_ROWS)
+        return chunk, notes | {"job": job}
+
+
+def _layers(params: Tensors) -> Tensors:
+    return {k: x for k, x in params.items() if k.startswith("actor.") and k != "actor.log_std"}
