@@ -1,14 +1,13 @@
 """Runs a server and a client on this machine, joined by a websocket on a free port."""
 
 import dataclasses
-import os
 import secrets
 from typing import Any, TypeVar
 
 from plugrl_env_client.config import ClientConfig
 from plugrl_env_client.utils.registration import Family
 from plugrl_protocol.common.command import Signals
-from plugrl_protocol.common.processes import Children, Crash, Post
+from plugrl_protocol.common.processes import Children, Crash, Post, exported
 from plugrl_protocol.messages import API_KEY_VARIABLE
 from plugrl_server.config import ServerConfig
 
@@ -26,8 +25,8 @@ def share_of(config_class: type[_Config], flags: Any, **more: Any) -> _Config:
 def run_pair(server: ServerConfig[Any, Any], family: Family, client: ClientConfig[Any]) -> None:
     """Until both have ended. A server that does not train is ended when its client is."""
     # Only the two children know it, so no other client can join the run or upset its quotas.
-    os.environ[API_KEY_VARIABLE] = secrets.token_urlsafe()
-    with Signals().held() as signals, Children(signals, _GRACE_S, outlast=True) as children:
+    key = exported({API_KEY_VARIABLE: secrets.token_urlsafe()})
+    with key, Signals().held() as signals, Children(signals, _GRACE_S, outlast=True) as children:
         children.start(_SERVER, "spawn", _serve, server, client.num_procs)
         for message in children.messages():
             if isinstance(message, Crash):

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -56,7 +57,8 @@ class Recorder:
         self._starts = 0
         self.keeps_actions = config.record_trajectory
         self._config, self._painter, self._reporter = config, painter, reporter
-        self._folders = (staging / str(count) for count in itertools.count())
+        # The encoders of a worker that was killed may still be writing to its folders.
+        self._folders = (staging / f"{os.getpid()}-{count}" for count in itertools.count())
         self._writer = Writer(staging.parent.parent, signals)
         self._frequency = config.frequency
         self._films = config.record_video and self._frequency > 0
@@ -193,8 +195,11 @@ class Recorder:
             take, self._watched[slot] = self._watches.pop(slot).take, False
             self._writer.submit(take, take.discard)
 
-    def hand_over(self, everything: bool = False) -> None:
+    def hand_over(self, everything: bool = False, wait: bool = False) -> None:
         """Pass the recordings that are written, with their rows, to the reporter."""
+        if wait and self._written:
+            with self._timed():
+                self._writer.drain()
         waiting = []
         for take, recording in self._written:
             if take.is_done or everything:

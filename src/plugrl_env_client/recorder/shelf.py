@@ -8,12 +8,13 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from plugrl_env_client.config import ClientConfig
 from plugrl_env_client.runner.reports import Recording
 from plugrl_env_client.runner.rows import Outcomes, verdicts
-from plugrl_protocol.common.json_files import json_encoder, write_json
+from plugrl_protocol.common.json_files import json_encoder, read_blocks, write_json, write_whole
 from plugrl_protocol.common.tally import Tally
 
 ROLLOUT, STAGING = "rollout", ".staging"
@@ -23,6 +24,36 @@ _log = logging.getLogger(__name__)
 def clear_staging(run: Path) -> None:
     """Workers write there, so that a recording appears whole or not at all."""
     shutil.rmtree(run / STAGING, ignore_errors=True)
+
+
+class _Row(msgspec.Struct):
+    episode: int
+    recording: Any = None
+
+
+def clear_orphans(rows_file: Path) -> None:
+    """An episode's row is written last, so a kill can leave its recording without one."""
+    run = rows_file.parent
+    if not (folders := list(run.glob(f"{ROLLOUT}/proc_*/sampled/ep_*/env_*"))):
+        return
+    rows = itertools.chain.from_iterable(read_blocks(rows_file, _Row))
+    kept = {run / str(row.recording): row.episode for row in rows if row.recording}
+    episodes = set(kept.values())
+
+    def has_row(line: bytes) -> bool:
+        try:
+            return msgspec.json.decode(line, type=_Row).episode in episodes
+        except msgspec.DecodeError:  # Half a line.
+            return False
+
+    for file in run.glob(f"{ROLLOUT}/proc_*/metrics/*.jsonl"):
+        lines = filter(has_row, file.read_bytes().splitlines())
+        write_whole(file, b"".join(line + b"\n" for line in lines))
+    for folder in set(folders) - kept.keys():
+        shutil.rmtree(folder)
+    for parent in run.glob(f"{ROLLOUT}/proc_*/sampled/ep_*"):
+        with contextlib.suppress(OSError):  # Unless it is empty.
+            parent.rmdir()
 
 
 class Shelf:

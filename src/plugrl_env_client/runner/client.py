@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from plugrl_env_client.config import ClientConfig
-from plugrl_env_client.recorder.shelf import ROLLOUT, STAGING, clear_staging
+from plugrl_env_client.recorder.shelf import ROLLOUT, STAGING, clear_orphans, clear_staging
 from plugrl_env_client.recorder.video import find_ffmpeg
 from plugrl_env_client.runner.plan import Remaining
 from plugrl_env_client.runner.pool import Pool
@@ -45,6 +45,7 @@ def run_client(
         if folder.saved is not None:
             _continue_from(folder.saved, env_id, config)
             earlier = read_outcomes(folder.path / EPISODES)
+            clear_orphans(folder.path / EPISODES)
         done = np.concatenate([np.zeros(0, np.int64), *(part.ids for part in earlier.values())])
         clear_staging(folder.path)
         if config.runner.seed is None:
@@ -60,11 +61,15 @@ def run_client(
                 env_id,
             )
         results: Results | None = None
+        replaced_early: list[int] = []
+        # The last sitting may have been killed between its last row and its summary.
+        lacks_summary = len(done) > 0 and not (folder.path / SUMMARY).exists()
 
         def take(report: Report) -> None:
             nonlocal results
             # Only once envs step, so that a start that fails costs no earlier results.
-            if results is None and report.progress.timing.env_steps:
+            is_due = report.progress.timing.env_steps or (lacks_summary and report.progress.planned)
+            if results is None and is_due:
                 if report.progress.is_assigned:
                     about["seed"] = report.progress.server.get("assignment_seed")
                 is_built_in = family.module.startswith("plugrl_env_client.")
@@ -73,12 +78,13 @@ def run_client(
                 folder.record(**about, server=server, env_file=file, rows_interact=interact)
                 results = Results(folder.path, config, process_ids, earlier, not quiet, interact)
             if results is not None:
+                while replaced_early:
+                    results.retire(replaced_early.pop())
                 results.add(report)
 
         def retire(process_id: int) -> None:
             shutil.rmtree(folder.path / STAGING / str(process_id), ignore_errors=True)
-            if results is not None:
-                results.retire(process_id)
+            (replaced_early.append if results is None else results.retire)(process_id)
 
         server, jobs = folder.saved["server"] if folder.saved else None, []
         for process_id in process_ids:

@@ -69,9 +69,10 @@ def dial(
             problem = error.strerror or str(error)
         else:
             board.add(channel)
+            silent_at = max(deadline, time.monotonic() + 1)  # The last try may answer too.
             while not (channel.inbox or channel.finished):
                 _check_handshake(channel, where)
-                if time.monotonic() > deadline:
+                if time.monotonic() > silent_at:
                     raise PlugRLError(
                         f"{where} accepted the connection but said nothing within {timeout:g} s"
                     )

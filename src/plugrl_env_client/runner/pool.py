@@ -9,11 +9,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from plugrl_env_client.runner.parcel import Parcel
 from plugrl_env_client.runner.reports import Report
 from plugrl_env_client.runner.run import Job, identity, run_worker
 from plugrl_protocol.common.command import Signals
 from plugrl_protocol.common.console import note, route_logs
-from plugrl_protocol.common.processes import Children, Crash, Post, usable_cores
+from plugrl_protocol.common.processes import Awaited, Children, Crash, Post, exported, usable_cores
 
 _log = logging.getLogger(__name__)
 _THREAD_VARIABLES = ("OMP", "OPENBLAS", "MKL", "NUMBA")
@@ -51,10 +52,10 @@ class Pool:
         if self._runner.start_method == "inline":
             run_worker(self._waiting[0].job, signals, self._take)
             return
-        for library in _THREAD_VARIABLES:
-            share = max(1, usable_cores() // len(self._places))
-            os.environ.setdefault(f"{library}_NUM_THREADS", str(share))
-        with Children(signals, _GRACE_S) as self._children:
+        share = str(max(1, usable_cores() // len(self._places)))
+        names = (f"{library}_NUM_THREADS" for library in _THREAD_VARIABLES)
+        threads = exported({name: os.environ.get(name, share) for name in names})
+        with threads, Children(signals, _GRACE_S) as self._children:
             self._start_waiting()
             for message in self._children.messages():
                 if isinstance(message, logging.LogRecord):
@@ -69,7 +70,7 @@ class Pool:
         is_open = not (self._is_run_over or self._children.is_ending)
         while is_open and self._waiting and not (self._runner.use_env_lock and self._building):
             place = self._waiting.popleft()
-            self._children.start(place.name, self._runner.start_method, _work, place.job)
+            self._children.start(place.name, self._runner.start_method, _work, Parcel(place.job))
             self._children.expect(place.name, _BUILD_PATIENCE * place.patience_s)
             self._building.add(place.job.process_id)
 
@@ -85,9 +86,9 @@ class Pool:
         ids += [x.episode.ids for x in report.recordings if x.episode]
         if ids:
             place.crashes = 0
-        if progress.planned is None:
+        if progress.planned is None and progress.next_id:  # With no id, there is no plan yet.
             place.job.remaining.close_gaps(progress.next_id)
-        elif ids:
+        elif progress.planned is not None and ids:
             place.job.remaining.strike(np.concatenate(ids))
         if progress.is_run_over and not self._is_run_over:
             self._is_run_over = True
@@ -117,10 +118,12 @@ class Pool:
         self._waiting.append(place)
 
 
-def _work(job: Job, signals: Signals, post: Post) -> None:
+def _work(parcel: Parcel, signals: Signals, post: Post) -> None:
+    with signals.impatient():
+        job = parcel.open()
     prefix = f"[worker {job.process_id}] " * (job.config.num_procs > 1)
     route_logs(job.config.log_level, _Forward(post, prefix))
-    run_worker(job, signals, post)
+    run_worker(job, signals, lambda x: post(Awaited(x) if x.progress.is_one_off else x))
 
 
 class _Forward(logging.handlers.QueueHandler):

@@ -47,6 +47,11 @@ class Progress:
     reference_returns: tuple[float, float] | None = None
     server: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def is_one_off(self) -> bool:
+        """Whether rows must be written before the server hears of them, and so stops assigning."""
+        return self.is_assigned and self.server.get("training") is not True
+
 
 @dataclass(slots=True)
 class Recording:

@@ -44,25 +44,29 @@ class Results:
         self._assigned: dict[str, set[int]] = {}
         self._workers: dict[int, Progress] = {}
         self._retired: dict[int, list[Progress]] = collections.defaultdict(list)
+        (folder / SUMMARY).unlink(missing_ok=True)  # A kill must not leave an earlier sitting's.
         self._file = RowFile(folder / EPISODES)
         self._bar = progress_bar(None, "episodes", show_progress, self._scores.total.episodes)
 
     def add(self, report: Report) -> None:
         process_id, blocks = report.process_id, list(report.blocks)
-        if not (
-            self._workers or self._retired
-        ):  # The bar's rate counts from the first action, not from now.
+        if not (self._workers or self._retired):
+            # The bar's rate counts from the first action, not from now.
             self._bar.start_t = self._bar.last_print_t = report.progress.first_action_at
         self._workers[process_id] = report.progress
+        is_assigned, run_id = report.progress.is_assigned, str(report.progress.server.get("run_id"))
+        if is_assigned:
+            blocks = [self._without_repeats(block, run_id) for block in blocks]
         for recording in report.recordings:
+            episode = recording.episode
+            if is_assigned and episode and not self._are_new(episode.ids, run_id)[0]:
+                continue  # Its files go with the staging folder.
             link = self._shelves[process_id].place(recording)
-            if episode := recording.episode:
+            if episode:
                 episode.more |= {RECORDING: np.array([link])} if link else {}
                 blocks.append(encode([episode], process_id))
         if blocks:
             block = Block.join(blocks)
-            if report.progress.is_assigned:
-                block = self._without_repeats(block, str(report.progress.server.get("run_id")))
             self._count(process_id, block.outcomes)
             self._file.append(block.lines)
         plans = [worker.planned for worker in self._workers.values() if worker.planned is not None]
@@ -83,14 +87,18 @@ class Results:
         if shelf := self._shelves.get(process_id):
             shelf.count(outcomes)
 
-    def _without_repeats(self, block: Block, run_id: str) -> Block:
+    def _are_new(self, ids: np.ndarray, run_id: str) -> np.ndarray:
         """A server assigns an episode again if it did not hear the end, or has restarted."""
         earlier = () if self._assigned else (x.ids.tolist() for x in self._earlier.values())
         held = self._assigned.setdefault(run_id, set(itertools.chain(*earlier)))
-        is_new = np.zeros(len(block.outcomes.ids), bool)
-        for row, episode in enumerate(block.outcomes.ids.tolist()):
+        is_new = np.zeros(len(ids), bool)
+        for row, episode in enumerate(ids.tolist()):
             is_new[row] = episode not in held
             held.add(episode)
+        return is_new
+
+    def _without_repeats(self, block: Block, run_id: str) -> Block:
+        is_new = self._are_new(block.outcomes.ids, run_id)
         lines = b"".join(itertools.compress(block.lines.splitlines(keepends=True), is_new))
         return Block(lines, block.outcomes.take(is_new))
 
@@ -102,9 +110,10 @@ class Results:
         workers = [*self._workers.values(), *itertools.chain(*self._retired.values())]
         timing = _timing(workers)
         server = next((worker.server for worker in workers if worker.server), {})
+        references = next(filter(None, (worker.reference_returns for worker in workers)), None)
         summary = (
             about
-            | self._scores.summary(next((worker.reference_returns for worker in workers), None))
+            | self._scores.summary(references)
             | {
                 "unfinished_episodes": sum(worker.running for worker in workers),
                 "errors": sum(worker.errors for worker in workers),

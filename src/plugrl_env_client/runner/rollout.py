@@ -65,7 +65,7 @@ class Rollout:
         reporter, progress = self._reporter, self._reporter.progress
         timing = progress.timing
         # Once the server has heard of an assigned episode's end, it will not assign it again.
-        reports_first = self._plan is None and link.metadata.get("training") is not True
+        reports_first = progress.is_one_off
         self._open(batch, process_id)
         sent_at = clock()
         while asked:

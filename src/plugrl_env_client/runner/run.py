@@ -233,7 +233,7 @@ class _Worker:
         self._progress.running = int(np.count_nonzero(self._slots.playing))
         self._progress.next_id = self._plan.next_id if self._plan else 0
         if self._recorder:
-            self._recorder.hand_over()
+            self._recorder.hand_over(wait=self._progress.is_one_off)
         self._reporter.report()
 
     def _tell(self, log: Callable[[str], None], line: str) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import copy
 import importlib
+import pickle
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -30,6 +31,8 @@ class Family:
     constructor_kwargs: dict[str, Any]
     module: str
     """The one that registered it."""
+    by_import: bool = True
+    """False if a function did, which importing the module need not call."""
 
     @property
     def config_class(self) -> type:
@@ -44,6 +47,8 @@ class Family:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A worker registers the family anew, by importing its module.
+        if not self.by_import:
+            raise pickle.PicklingError(f"{self.uid} is registered by a function")
         return _registered, (self.uid, self.module)
 
     def missing(self) -> str | None:
@@ -79,8 +84,20 @@ _CONFIGS: dict[str, type] = {}
 
 
 def _registered(uid: str, module: str) -> Family:
-    importlib.import_module(module)
-    return FAMILIES[uid.lower()]
+    name = importlib.import_module(module).__name__
+    if (family := FAMILIES.get(uid.lower())) is None or family.module != name:
+        raise pickle.UnpicklingError(f"importing {module} does not register {uid}")
+    return family
+
+
+def enter(family: Family) -> Family:
+    """Register it, in place of any other of its id."""
+    if known := FAMILIES.get(family.uid.lower()):
+        gym.registry.pop(known.uid, None)
+    # A lambda, because Gymnasium deep-copies its specs and would copy a method's object.
+    gym.register(family.uid, vector_entry_point=lambda **kwargs: family.build(**kwargs))
+    FAMILIES[family.uid.lower()] = family
+    return family
 
 
 def register_env_config(uid: str) -> Callable[[_Class], _Class]:
@@ -102,11 +119,12 @@ def register_env(
 ) -> Callable[[_Class], _Class]:
     """Register a `BaseEnv` subclass as the vector entry point of `uid`."""
 
-    module = sys._getframe(1).f_globals["__name__"]
+    caller = sys._getframe(1)
+    origin = caller.f_globals["__name__"], caller.f_code.co_name == "<module>"
 
     def register(env_class: _Class) -> _Class:
         threshold = best_reward_threshold_for_success
-        family = Family(uid, env_class, max_episode_steps, threshold, constructor_kwargs, module)
+        family = Family(uid, env_class, max_episode_steps, threshold, constructor_kwargs, *origin)
         if known := FAMILIES.get(uid.lower()):
             # A plugin that is also run as a script registers twice, from one file.
             is_again = (known.file, known.env_class.__name__) == (family.file, env_class.__name__)
@@ -115,10 +133,7 @@ def register_env(
                     f"{uid} is already registered by {known.module}; "
                     "choose another id or pass override=True"
                 )
-            gym.registry.pop(known.uid, None)
-        # A lambda, because Gymnasium deep-copies its specs and would copy a method's object.
-        gym.register(uid, vector_entry_point=lambda **kwargs: family.build(**kwargs))
-        FAMILIES[uid.lower()] = family
+        enter(family)
         return env_class
 
     return register

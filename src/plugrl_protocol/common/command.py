@@ -44,7 +44,7 @@ def specialized(generic: Any, *configs: object) -> Any:
 
 def exit_with(command: Callable[[Sequence[str]], None], args: Sequence[str] | None) -> NoReturn:
     """Run a command as the program."""
-    signal.signal(signal.SIGTERM, _interrupt)
+    on_sigterm = signal.signal(signal.SIGTERM, _interrupt)
     try:
         command(sys.argv[1:] if args is None else args)
     except (PlugRLError, OSError) as error:
@@ -54,6 +54,10 @@ def exit_with(command: Callable[[Sequence[str]], None], args: Sequence[str] | No
         sys.exit(128 + stop.signum)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
+    finally:
+        signal.signal(signal.SIGTERM, on_sigterm)
+        if args is None:  # Python is about to exit, where a Ctrl-C would print a traceback.
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
     sys.exit(0)
 
 
@@ -90,11 +94,23 @@ class Signals:
     def impatient(self) -> Iterator[None]:
         """Around work that may be long, and can be given up: a signal soon breaks into it."""
         self.check()
-        self._is_impatient = True
+        complain = sys.unraisablehook
+
+        def break_in_again(swallowed: Any) -> None:
+            """Python drops what is raised in a finalizer, or in JAX's hook for the collector."""
+            if isinstance(swallowed.exc_value, Interrupted):
+                signal.setitimer(signal.ITIMER_REAL, _PATIENCE_S / 100)
+            else:
+                complain(swallowed)
+
+        self._is_impatient, sys.unraisablehook = True, break_in_again
         try:
             yield
+        except Exception:  # Such as the ImportError that a library makes of being broken into.
+            self.check()
+            raise
         finally:
-            self._is_impatient = False
+            self._is_impatient, sys.unraisablehook = False, complain
             if self.received:
                 signal.setitimer(signal.ITIMER_REAL, 0)
 

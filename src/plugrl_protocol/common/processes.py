@@ -4,14 +4,17 @@ import contextlib
 import ctypes
 import multiprocessing
 import multiprocessing.connection
+import multiprocessing.resource_tracker
 import os
 import signal
 import sys
 import threading
 import time
 import traceback
+import types
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from plugrl_protocol.common.command import Interrupted, Signals
@@ -24,6 +27,26 @@ _PR_SET_PDEATHSIG = 1
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextlib.contextmanager
+def exported(variables: dict[str, str]) -> Iterator[None]:
+    """For children to inherit. A program that has called `main` gets its own back afterwards."""
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@dataclass
+class Awaited:
+    """Posting this returns only once the parent has dealt with the message."""
+
+    message: Any
 
 
 @dataclass
@@ -78,15 +101,21 @@ class Children:
 
     def start(self, name: str, method: str, target: Callable[..., None], *args: Any) -> None:
         context: Any = multiprocessing.get_context(method)
-        pipe, child_end = context.Pipe(duplex=False)
+        pipe, child_end = context.Pipe()
         orphan_s = self._grace_s if self._outlast else 0
         process = context.Process(
             target=_run_child, args=(target, args, child_end, orphan_s), name=name
         )
+        if method != "fork":  # Left to `start`, this would unblock the signals again.
+            multiprocessing.resource_tracker.ensure_running()
         # The child inherits this, so Ctrl-C reaches the parent alone, which ends things in order.
-        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        # A fork also has our handler of SIGTERM until it sets its own.
+        blocked = signal.pthread_sigmask(
+            signal.SIG_BLOCK, [signal.SIGINT, *[signal.SIGTERM] * (method == "fork")]
+        )
         try:
-            process.start()
+            with _without_unguarded_script():
+                process.start()
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
         child_end.close()
@@ -149,6 +178,10 @@ class Children:
             child.crash, child.patience_s = message, self._grace_s
         elif isinstance(message, _Done):
             child.has_ended_well, child.patience_s = True, self._grace_s
+        elif isinstance(message, Awaited):
+            yield message.message
+            with contextlib.suppress(ConnectionError):
+                pipe.send(None)
         else:
             yield message
 
@@ -172,25 +205,39 @@ class Children:
         pipe.close()
         if not child.has_ended_well and self._failure is None:
             code = process.exitcode
-            how = (
-                f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
-            )
+            names = {-signum: signum.name for signum in signal.Signals}
+            how = f"was killed by {names.get(code, -code)}" if code < 0 else f"exited with {code}"
             yield child.crash or Crash(process.name, f"(pid {process.pid}) {how}")
+
+
+@contextlib.contextmanager
+def _without_unguarded_script() -> Iterator[None]:
+    """A spawned child first imports the program's script, which unguarded would run it again."""
+    main = sys.modules["__main__"]
+    script = Path(getattr(main, "__file__", ""))
+    if not (script.is_file() and b"__main__" in script.read_bytes()):
+        sys.modules["__main__"] = types.ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
 
 
 def _run_child(
     target: Callable[..., None], args: tuple[Any, ...], pipe: Any, orphan_s: float
 ) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     signals, lock = Signals(), threading.Lock()
 
     def post(message: Any) -> None:
-        with contextlib.suppress(BrokenPipeError), lock:
+        with contextlib.suppress(ConnectionError, EOFError), lock:
             pipe.send(message)
+            if isinstance(message, Awaited):
+                pipe.recv()
 
     _follow_parent(orphan_s)
     with signals.held([signal.SIGTERM]):
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT, signal.SIGTERM])
         try:
             target(*args, signals, post)
             post(_Done())
@@ -198,7 +245,7 @@ def _run_child(
             sys.exit(128 + stop.signum)
         except PlugRLError as error:
             post(PlugRLError(str(error)))
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             name, how = multiprocessing.current_process().name, f"raised {error!r:.200}"
             post(Crash(name, how, traceback.format_exc()))
 

@@ -3,6 +3,7 @@ import re
 import shutil
 import signal
 import subprocess
+from time import sleep
 
 import imageio_ffmpeg
 import numpy as np
@@ -219,6 +220,28 @@ def test_rows_that_a_full_disk_refuses_are_kept_elsewhere(shell, dummy_port):
     with shell.path("a/episodes.jsonl").open("ab") as file:
         file.write(spare.read_bytes())
     assert shell.episodes("a", "episode") == [(i,) for i in range(2000)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--num-episodes 500 --num-envs 4 --env.length 15",
+        f"--env.length 10000 {VIDEO}",
+    ],
+)
+def test_memory_stays_flat(shell, dummy_port, flags):
+    # Either case records about 100 MB of frames.
+    line = f"screen-v1 --env.height 64 --env.width 64 {flags} --recorder.record-trajectory"
+    client, sizes = shell.client(dummy_port, f"{line} --exp-name a"), []
+    until(lambda: shell.path("a/episodes.jsonl").exists())
+    while client.popen.poll() is None:
+        command = ["ps", "-o", "rss=", "-s", str(client.popen.pid)]
+        sizes.append(sum(map(int, subprocess.run(command, capture_output=True).stdout.split())))
+        sleep(0.1)
+    client.wait()
+    assert sum(row["length"] for row, _ in recorded(shell)) > 7500
+    assert max(sizes) - sizes[0] < 48 * 1024, "more than the writer's queue"
 
 
 def test_ctrl_c_leaves_only_whole_recordings(shell, dummy_port):

@@ -3,10 +3,12 @@
 import socket
 import ssl
 import subprocess
+import sys
+import time
 
 import numpy as np
 import pytest
-from support import relay, stock_server, until
+from support import PLUGINS, relay, stock_server, until
 
 from plugrl_env_client.runner.dial import locate
 from plugrl_protocol.codec import pack, unpack
@@ -45,6 +47,64 @@ def test_a_refusing_a_silent_and_a_foreign_server_get_their_own_errors(shell):
     with stock_server(lambda socket: (socket.send(pack({})), socket.recv())) as port:
         assert "does not speak PlugRL's protocol" in error(port)
     assert not list(shell.path("").iterdir())
+
+
+@pytest.mark.slow
+def test_a_wrong_key_is_not_tried_again_and_proxy_variables_are_ignored(shell):
+    port = shell.server(PLUGRL_API_KEY="right").port
+    assert "refused the API key" in shell.client(port, "probe-v1", PLUGRL_API_KEY="wrong").error()
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        names = [f"{scheme}_proxy" for scheme in ("ws", "http", "https", "socks", "all")]
+        names += [name.upper() for name in names]
+        variables = dict.fromkeys(names, f"http://127.0.0.1:{proxy.getsockname()[1]}")
+        variables |= {"no_proxy": "", "NO_PROXY": "", "PLUGRL_API_KEY": "right"}
+        shell.client(port, "probe-v1 --connect-timeout 5", **variables).wait()
+
+
+@pytest.mark.slow
+def test_attempts_back_off_until_the_deadline(shell):
+    attempts = []
+
+    def unavailable(connection, request):
+        attempts.append(time.monotonic())
+        return connection.respond(503, "later")
+
+    with stock_server(None, process_request=unavailable) as port:
+        assert "after 2 s" in shell.client(port, "probe-v1 --connect-timeout 2").error()
+    assert 3 <= len(attempts) <= 10 and np.diff(attempts).max() > 0.3
+
+
+CABLE_PULLED = """
+import contextlib, pathlib, subprocess, time
+from support import Shell, until
+
+def link(state):
+    subprocess.run(["ip", "link", "set", "lo", state], check=True)
+
+link("up")
+with contextlib.closing(Shell(pathlib.Path.cwd())) as shell:
+    server = shell.server("dummy-policy dummy --peer-timeout 2")
+    flags = "probe-v1 --num-episodes 999999999 --peer-timeout 2 --exp-name a"
+    client = shell.client(server.port, flags)
+    until(lambda: shell.has_rows("a/episodes.jsonl"))
+    link("down")
+    began = time.monotonic()
+    server.expect("Client 0 left")
+    client.expect("Lost the server")
+    assert 1 < time.monotonic() - began < 15
+    link("up")
+    server.expect("Client 1 joined")
+    client.stop()
+    assert shell.json("a/summary.json")["reconnects"] == 1
+"""
+
+
+@pytest.mark.slow
+def test_both_sides_notice_a_peer_that_has_vanished(tmp_path, monkeypatch):
+    if subprocess.run("unshare -rn ip link", shell=True, capture_output=True).returncode:
+        pytest.skip("needs a network namespace")
+    monkeypatch.setenv("PYTHONPATH", str(PLUGINS.parent))
+    subprocess.run(["unshare", "-rn", sys.executable, "-c", CABLE_PULLED], cwd=tmp_path, check=True)
 
 
 def test_a_client_waits_for_its_server_and_for_the_next(shell):
