@@ -226,14 +226,34 @@ def test_the_round_trip_is_that_of_the_network(examine):
 
 
 @slow
-def test_a_server_in_a_long_update_is_busy_and_not_at_fault(shell, examine):
+def test_a_server_in_a_long_update_greets_at_once(shell, examine):
     flags = "--algo.fake-learn-freq 1 --algo.fake-learn-duration-sec 100"
     port = shell.server(f"dummy-policy dummy {flags}").port
     with PlainClient(port) as client:
         client.infer([0])
         client.feedback([0])
         check = examine(f"127.0.0.1:{port} --connect-timeout 1")["server"]
+    says(check, "ok", "is plugrl", "round trip")
+
+
+@slow
+def test_a_server_that_is_starting_is_busy_and_not_at_fault(examine):
+    def healthy(connection, request):
+        return connection.respond(200, "ok") if request.path == "/healthz" else None
+
+    with stock_server(list, process_request=healthy) as port:
+        check = examine(f"127.0.0.1:{port} --connect-timeout 0.3")["server"]
     says(check, "warning", "is busy", "round trip")
+
+
+@slow
+def test_a_certificate_to_trust(shell, examine):
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -keyout key -out cert"
+    request += " -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(request.split(), cwd=shell.folder, check=True, capture_output=True)
+    port = shell.server("dummy-policy dummy --tls-cert cert --tls-key key").port
+    says(examine(f"wss://127.0.0.1:{port}")["server"], "fault", "--tls-ca")
+    says(examine(f"wss://127.0.0.1:{port} --tls-ca cert")["server"], "ok", "round trip")
 
 
 @pytest.mark.parametrize(
