@@ -109,7 +109,7 @@ class Channel:
         """Handle one frame if it is all there, and return where it ends."""
         buffer = self._buffer
         if not self.is_open:
-            if self.protocol.state is not State.CONNECTING:
+            if self.protocol.state is not State.CONNECTING or self.protocol.eof_sent:
                 return self._hand_over(start, end)
             # By lines, so that frames right behind the handshake stay ours to split.
             line = bytes(buffer[start : min(end, start + 4096)]).partition(b"\n")

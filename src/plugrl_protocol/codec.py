@@ -14,6 +14,9 @@ from plugrl_protocol.rows import MAX_ENVS
 MAX_AXES, MAX_KEYS, MAX_VALUES = 32, 1024, 2**21
 """Of an array; of a map; and in all of a message's lists and maps."""
 _TYPESTR = re.compile(r"[<>|=]?[biufU][0-9]{1,7}")
+_HARMLESS_BYTES = 2**14
+_HEADER_BYTES = (*(1, 2, 4) * 2, 4, 8, *(1, 2, 4, 8) * 2, 2, 3, 5, 9, 17, 1, 2, 4, 2, 4, 2, 4)
+"""What follows each first byte from 0xC4 on: bin, ext, float, int, fixext, str, array and map."""
 
 
 @functools.lru_cache(maxsize=256)
@@ -63,21 +66,34 @@ def pack(message: Any) -> bytes:
     return msgpack.packb(message, default=_encode)
 
 
-def unpack(frame: bytes) -> Any:
-    left = MAX_VALUES
-
-    # One byte can stand for a whole Python object, so a large message could cost far more.
-    def counted(values: Any) -> Any:
-        nonlocal left
-        if (left := left - len(values) - 1) < 0:
+def _require_few_values(frame: bytes) -> None:
+    """Walk the headers. msgpack builds a list before any hook sees it, at many times its size."""
+    at, left, total = 0, 1, 1
+    while left and at < len(frame):
+        first, at, left, inner = frame[at], at + 1, left - 1, 0
+        if 0x80 <= first < 0xA0:
+            inner = (first & 15) * (2 if first < 0x90 else 1)
+        elif 0xA0 <= first < 0xC0:
+            at += first & 31
+        elif 0xC4 <= first < 0xE0:
+            width = _HEADER_BYTES[first - 0xC4]
+            size, at = int.from_bytes(frame[at : at + width], "big"), at + width
+            if first >= 0xDC:
+                inner = size * (2 if first >= 0xDE else 1)
+            elif first < 0xCA or first >= 0xD9:
+                at += size + (0xC7 <= first < 0xCA)  # An ext has a type too.
+        left, total = left + inner, total + inner
+        if total > MAX_VALUES:
             raise ProtocolError(f"a message has over {MAX_VALUES:,} values outside its arrays")
-        return _decode(values) if type(values) is dict else values
 
-    hooks: dict[str, Any] = {"object_hook": _decode}
-    if len(frame) > MAX_VALUES:
-        hooks = {"object_hook": counted, "list_hook": counted}
+
+def unpack(frame: bytes) -> Any:
+    if len(frame) > _HARMLESS_BYTES:
+        _require_few_values(frame)
     longest = min(len(frame), MAX_ENVS)
     try:
-        return msgpack.unpackb(frame, max_array_len=longest, max_map_len=MAX_KEYS, **hooks)
+        return msgpack.unpackb(
+            frame, max_array_len=longest, max_map_len=MAX_KEYS, object_hook=_decode
+        )
     except (ValueError, TypeError, KeyError, OverflowError) as error:
         raise ProtocolError(f"a message does not decode: {error!r:.200}") from error

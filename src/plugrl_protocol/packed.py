@@ -143,6 +143,8 @@ def _unpack_fresh(packed: _Fresh, count: int) -> Fresh:
 def _unpack_endings(data: bytes, count: int) -> Endings:
     table = np.frombuffer(data, _FLOAT).reshape(6, -1)
     terminated, truncated = table[1:3] != 0
+    if not all_of(terminated | truncated):  # Or two episodes would be learnt from as one.
+        raise ProtocolError("an ending must be terminated or truncated")
     return Endings(_positions(table[0], count), terminated, truncated, table[3], table[4], table[5])
 
 

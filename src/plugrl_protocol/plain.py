@@ -90,7 +90,7 @@ def _infer(message: Map, rows: Rows, step_ids: np.ndarray, group: int) -> Infer:
     fresh = Fresh(sent, _observation(message["data"], len(sent)), step_ids[sent], seeds)
     try:
         announcement = msgspec.convert(message.get("announce"), Announcement | None)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, IndexError) as error:  # It takes an array for a map.
         raise ProtocolError(f"announce is malformed: {error}") from error
     idle = _rows(message["idle"], "idle") if "idle" in message else None
     return Infer(
@@ -187,7 +187,8 @@ def _open(frame: bytes, *kinds: str) -> Map:
     message = _map(unpack(frame), "a message", "message_type")
     kind = message["message_type"]
     if not isinstance(kind, str) or kind not in kinds:
-        raise ProtocolError(f"expected {' or '.join(kinds)}, but got {kind!r:.40}")
+        got = repr(kind[:40]) if isinstance(kind, str) else f"a {type(kind).__name__}"
+        raise ProtocolError(f"expected {' or '.join(kinds)}, but got {got}")
     return message
 
 

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
+from plugrl_protocol import codec
 from plugrl_protocol.codec import pack, unpack
 from plugrl_protocol.errors import ProtocolError
 
@@ -58,3 +59,18 @@ def test_a_bad_array_header_is_refused(dtype, shape, data):
     header = {b"__ndarray__": True, b"dtype": dtype, b"shape": shape, b"data": data}
     with pytest.raises(ProtocolError):
         unpack(msgpack.packb(header))
+
+
+def test_values_are_counted_exactly_in_every_msgpack_format(monkeypatch):
+    lengths = 1, 2, 4, 8, 16, 40, 300, 70_000
+    values = [None, True, 0.5, *(sign * 2**bits for bits in (0, 7, 9, 17, 33) for sign in (1, -1))]
+    for n in lengths:  # Filled with bytes that would read as headers.
+        values += "\u0700" * n, "a" * n, b"\xdd" * n, msgpack.ExtType(1, b"\xdd" * n)
+    message = [*values, [0] * 70_000, {"a": [1]}, dict.fromkeys("abcdefghijklmnopq"), [2, 3]]
+    count = 1 + len(message) + 70_000 + 3 + 34 + 2
+    for frame in pack(message), msgpack.packb(message, use_single_float=True):
+        monkeypatch.setattr(codec, "MAX_VALUES", count)
+        assert unpack(frame) == message
+        monkeypatch.setattr(codec, "MAX_VALUES", count - 1)
+        with pytest.raises(ProtocolError, match="values outside its arrays"):
+            unpack(frame)

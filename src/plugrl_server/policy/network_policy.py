@@ -3,6 +3,7 @@
 import hashlib
 import logging
 
+from plugrl_protocol.errors import printable
 from plugrl_server import trees
 from plugrl_server.checkpoints import MODEL, Checkpoint
 from plugrl_server.policy.actor_critic import ActorCritic, Weights
@@ -38,7 +39,8 @@ class NetworkPolicy:
             config = self._config
             policy = ActorCritic(spec := PolicySpec.for_env(config, env))
             self._build(policy, policy.init(self._seed, config.init_log_std or 0.0))
-            _log.info("Built %s from %s to %s", spec.name, spec.inputs, spec.action_space)
+            inputs = printable(str(spec.inputs))
+            _log.info("Built %s from %s to %s", spec.name, inputs, spec.action_space)
         assert self.model is not None
         self.model.policy.spec.check_env(env)
         return self.model

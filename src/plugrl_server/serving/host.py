@@ -80,13 +80,18 @@ class Host(Generic[SessionT]):
             peer: held.get(channel, 0) + (peer.session.held_bytes if peer.session else 0)
             for channel, peer in self._peers.items()
         }
-        if sum(sizes.values()) > (limit := self._limits.buffered_bytes):
+        while sum(sizes.values()) > (limit := self._limits.buffered_bytes):
             largest = max(sizes, key=sizes.__getitem__)
+            size = sizes.pop(largest)
             problem = (
                 f"The server holds over {limit >> 20:,} MiB for its clients, the limit set by its "
-                f"--max-buffered-mib, and this one has the most, {sizes[largest] >> 20:,} MiB"
+                f"--max-buffered-mib, and this one has the most, {size >> 20:,} MiB"
             )
             self._blame(largest, Refusal(problem))
+
+    def _tick_soon(self) -> None:
+        """Before anyone is answered."""
+        self._tick_at = 0.0
 
     def _listen(self, timeout: float) -> None:
         """Take in what arrives within `timeout` seconds."""

@@ -43,6 +43,8 @@ class Listener:
         self._options, host, port = options, options.host, options.port
         self._tls = _tls_context(options)
         self._key = os.environ.get(API_KEY_VARIABLE, "").strip()
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise PlugRLError(f"{API_KEY_VARIABLE} must be printable ASCII")
         try:
             found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
             family, *_, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)

@@ -59,6 +59,9 @@ class Server(Host[Session]):
     def _take_infer(self, peer: Peer[Session], infer: Infer, is_packed: bool) -> None:
         if peer.session is None:
             peer.session = self._run.admit(peer.number, infer)
+            # A few small messages can ask for more than --max-buffered-mib between two ticks.
+            peer.session.on_growth = self._tick_soon
+            self._tick_soon()
         else:
             peer.session.infer(infer)
         self._requests.append(

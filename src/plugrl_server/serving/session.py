@@ -1,5 +1,7 @@
 """One connection's envs: turns their ragged exchange into finished transitions."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from plugrl_protocol.conversation import Conversation
@@ -47,6 +49,7 @@ class Session:
         """One more than the ticket of the slot's episode, or 0 if it has none."""
         # A client that sends episode details also reports how each episode went.
         self._own_sums = None if first.fresh and first.fresh.seeds is not None else OwnSums()
+        self.on_growth: Callable[[], None] = lambda: None
 
     @property
     def held_bytes(self) -> int:
@@ -70,6 +73,7 @@ class Session:
                     f"{self._most_bytes >> 20:,} set by the server's --max-message-mib"
                 )
             self._keys, self._tickets = grown(self._keys, slots), grown(self._tickets, slots)
+            self.on_growth()
         if (fresh := infer.fresh) is None:
             return
         assert started is not None
