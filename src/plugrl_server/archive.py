@@ -91,7 +91,9 @@ class Archive:
         if step > self.step:
             self._saved_at = time.monotonic()
             about = Checkpoint(self._config.algo.name, model.policy.spec, step, updates, env_steps)
-            if episodes := sum(tally.episodes for tally in self._recent):
+            # Just after a resume, one lucky episode must not displace the best checkpoint.
+            fewest = _SCORED_EPISODES if self.resumed else 1
+            if (episodes := sum(tally.episodes for tally in self._recent)) >= fewest:
                 about.mean_return = sum(tally.total_return for tally in self._recent) / episodes
             about.is_prunable = keep > 0
             arrays = {checkpoints.MODEL: model.weights, checkpoints.LEARNER: learner.state}

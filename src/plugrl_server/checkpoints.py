@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import json
 import os
 import shutil
 from dataclasses import dataclass, field
@@ -9,11 +10,11 @@ from pathlib import Path
 
 import msgspec
 
-from plugrl_protocol.common.json_files import read_json, write_json, write_whole
+from plugrl_protocol.common.json_files import json_encoder, read_json, write_json, write_whole
 from plugrl_protocol.errors import PlugRLError, ProtocolError
 from plugrl_server.policy.spec import PolicySpec
 
-_DRAFT = ".partial"
+_DRAFT, _OWN_SUM = ".partial", "own_sha256"
 MODEL, LEARNER, ABOUT = "model.safetensors", "learner.safetensors", "checkpoint.json"
 FOLDER, BEST = "checkpoints", "best"
 
@@ -41,7 +42,8 @@ class Checkpoint:
         try:
             for name, content in files.items():
                 write_whole(draft / name, content)
-            write_json(draft / ABOUT, {k: v for k, v in vars(self).items() if k != "path"})
+            about = {k: v for k, v in vars(self).items() if k != "path"}
+            write_json(draft / ABOUT, about | {_OWN_SUM: _sum_of(about)})
             _sync(draft)
             draft.rename(self.path)
         finally:
@@ -52,10 +54,17 @@ class Checkpoint:
         try:
             content = (self.path / name).read_bytes()
         except OSError as error:
-            raise _damaged(self.path, error) from error
+            raise _damaged(self.path / name, error) from error
         if self.sha256.get(name) not in (None, hashlib.sha256(content).hexdigest()):
-            raise _damaged(self.path, f"{name} is not what was saved")
+            raise _damaged(self.path / name, "it is not what was saved")
         return content
+
+
+def _sum_of(about: dict[str, object]) -> str:
+    fields = {k: v for k, v in about.items() if k not in (_OWN_SUM, "format_version")}
+    # Through JSON and back, so that saving and reading see the same types.
+    plain = json.loads(json_encoder.encode(fields))
+    return hashlib.sha256(json.dumps(plain).encode()).hexdigest()
 
 
 def _sync(folder: Path) -> None:
@@ -65,9 +74,9 @@ def _sync(folder: Path) -> None:
     os.close(descriptor)
 
 
-def _damaged(path: Path, cause: object) -> PlugRLError:
+def _damaged(file: Path, cause: object) -> PlugRLError:
     return PlugRLError(
-        f"The checkpoint {path} is damaged: {cause}. Move it away to use the one before it"
+        f"{file} is damaged: {cause}. Move its folder away to use the checkpoint before it"
     )
 
 
@@ -120,8 +129,10 @@ def find(path: Path) -> Checkpoint:
 
 def _read(path: Path) -> Checkpoint:
     try:
-        checkpoint = msgspec.convert(read_json(path / ABOUT), Checkpoint)
+        checkpoint = msgspec.convert(about := read_json(path / ABOUT), Checkpoint)
     except (OSError, msgspec.ValidationError, ProtocolError) as error:
-        raise _damaged(path, error) from error
+        raise _damaged(path / ABOUT, error) from error
+    if about.get(_OWN_SUM) not in (None, _sum_of(about)):
+        raise _damaged(path / ABOUT, "it is not what was saved")
     checkpoint.path = path
     return checkpoint

@@ -32,10 +32,11 @@ def run_server(
     saved_in = RUNS / config.name_run(label) / checkpoint_folder(config)
 
     def results(path: Path) -> list[Path]:
+        best = saved_in / checkpoints.BEST
         return [
             path / METRICS,
             path / TENSORBOARD,
-            saved_in / checkpoints.BEST,
+            *[best] * best.is_symlink(),  # A folder of that name is the user's.
             *checkpoints.steps_in(saved_in),
         ]
 

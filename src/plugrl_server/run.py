@@ -152,10 +152,10 @@ class Run:
         self.buffer.admit(announced)
         if self._collects and self._learner is None:
             self._start_learner()
-        if self._metrics is None:
+        if self._metrics is None or (self._sessions == 1 and not self._has_data):  # After a stray.
             try:
                 self.record(announced.env if announced else None)
-                self._metrics = Metrics(
+                self._metrics = self._metrics or Metrics(
                     self._folder.path, self._config, self.step, self._total_steps
                 )
             except OSError as error:
@@ -267,12 +267,15 @@ class Run:
 
     def close(self) -> None:
         """Save and report what there is, however the run ended."""
-        self._save()
+        self._try_to_save()
         if self._metrics is not None:
             is_over = self._episodes.finished == self._episodes.limit
             if not self._algo.trains and (self.step > self._logged_step or is_over):
                 self._log_row({})
             self._metrics.close()
+        if self._algo.trains and (saved := self._archive.step) < self.step:
+            kept = f"the latest is {self._archive.latest}" if saved else "there is none"
+            raise PlugRLError(f"No checkpoint could be saved at step {self.step:,}; {kept}")
         if self._algo.trains and self.step:
             say(f"Trained for {self.step:,} steps; saved {self._archive.latest}")
         elif self._metrics is not None and not self.is_private:
