@@ -10,24 +10,21 @@ import gymnasium as gym
 import numpy as np
 
 from plugrl_env_client.runner.driver import describe_space
+from plugrl_protocol.observation import Observation
 from plugrl_protocol.seeds import KEY_STRIDE
-from plugrl_server.device import start_jax
-from plugrl_server.policy.base import STATE, EnvDescription, Inputs
-from plugrl_server.policy.configs import NetworkConfig
+from plugrl_server.algorithm.configs import EvalConfig
+from plugrl_server.policy.base import STATE, EnvDescription
+from plugrl_server.policy.configs import NetworkConfig, Occasion
 
 WARM_UP_S = 0.3
 
 
 def make_policy(task, jax_threads):
     """A function from observations to actions, around the server's own `act`."""
-    config = NetworkConfig(cpu_threads=jax_threads)
-    device = start_jax(config, repeatable=False)
-    from plugrl_server.policy.network_policy import NetworkPolicy
-
-    env = gym.make(task)
-    inputs = Inputs({"obs": env.observation_space.shape[0]})
-    description = EnvDescription(task, inputs, describe_space(env.action_space, task))
-    model = NetworkPolicy(config, 0, device, False, None).actor_for(description)
+    config, env = NetworkConfig(cpu_threads=jax_threads), gym.make(task)
+    sample = Observation({}, {"obs": env.observation_space.sample()[None]})
+    description = EnvDescription(task, sample, describe_space(env.action_space, task))
+    model = config.start(Occasion(EvalConfig(), 0, None)).actor_for(description)
     # Made ahead, so that the peer does not pay for keeping keys.
     stock = np.arange(2**20, dtype=np.uint32) * KEY_STRIDE
     used = 0

@@ -58,6 +58,8 @@ def evaluate(args: Sequence[str]) -> None:
     folder = Path(args[0])
     checkpoint = checkpoints.find(folder)
     run = folder.resolve().parent.parent if checkpoint.path == folder else folder.resolve()
+    if checkpoint.path == folder and folder.name == checkpoints.BEST:
+        run = folder.parent.resolve()
     family, default = _as_trained(run)
     schema = specialized(EvalFlags, default.env)
     config = parse(schema, args[1:], _USAGE, default=default, description=ABOUT)

@@ -94,7 +94,9 @@ class Archive:
         if step > self.step:
             self._saved_at = time.monotonic()
             about = Checkpoint(self._config.algo.name, model.policy.spec, step, updates, env_steps)
-            if episodes := sum(tally.episodes for tally in self._recent):
+            # Just after a resume, one lucky episode must not displace the best checkpoint.
+            fewest = _SCORED_EPISODES if self.resumed else 1
+            if (episodes := sum(tally.episodes for tally in self._recent)) >= fewest:
                 about.mean_return = sum(tally.total_return for tally in self._recent) / episodes
             about.is_prunable, about.is_greedy = keep > 0, self._config.algo.is_greedy
             arrays = {checkpoints.MODEL: model.weights, checkpoints.LEARNER: learner.state}
@@ -103,4 +105,4 @@ class Archive:
             if not (folder / str(step) / checkpoints.ABOUT).exists():  # As a signal can leave it.
                 about.save(folder, {name: trees.to_bytes(x) for name, x in arrays.items()})
             self.step = step
-            checkpoints.prune(folder, keep)
+            checkpoints.prune(folder, keep, self._run / checkpoints.BEST)

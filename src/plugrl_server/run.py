@@ -27,10 +27,10 @@ from plugrl_server.policy.configs import Occasion
 from plugrl_server.serving.buffer import Source
 from plugrl_server.serving.episodes import Episodes
 from plugrl_server.serving.guest import Guest
+from plugrl_server.serving.host import client_log
 from plugrl_server.serving.session import Session
 from plugrl_server.training import Training
 
-_log = logging.getLogger(__name__)
 _VERSION = importlib.metadata.version("plugrl")
 _ROW_EVERY_S = 1.0
 
@@ -126,7 +126,7 @@ class Run:
             self._begin(announced.env if announced else None)
         envs = f", {sum(announced.group_sizes)} of {name}" if announced else ""
         level = logging.DEBUG if self.is_private else logging.INFO
-        _log.log(level, "Client %d joined%s", number, envs)
+        client_log.log(level, "Client %d joined%s", number, envs)
         return session
 
     def _begin(self, env: str | None) -> None:
@@ -152,7 +152,7 @@ class Run:
         try:
             session.close()
         except Exception:
-            _log.exception("The policy failed to forget a client")
+            client_log.exception("The policy failed to forget a client")
 
     def _start_afresh_if_unused(self) -> None:
         """A stray first client must not leave a policy that fits none of the real ones."""

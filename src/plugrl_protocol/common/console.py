@@ -31,6 +31,23 @@ class Console(logging.Handler):
             show(record.getMessage(), sys.stdout)
 
 
+class Throttle(logging.Filter):
+    """Lets a burst of lines through, and then one a second, for lines that peers can cause."""
+
+    def __init__(self, burst: int) -> None:
+        self._burst, self._free_at, self._dropped = burst, 0.0, 0
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        free_at = max(self._free_at, record.created - self._burst) + 1
+        if free_at > record.created:
+            self._dropped += 1
+            return False
+        if self._dropped:
+            record.msg = f"{record.msg} ({self._dropped} such lines were left out)"
+        self._free_at, self._dropped = free_at, 0
+        return True
+
+
 def route_logs(level: str, *handlers: logging.Handler) -> None:
     logging.raiseExceptions = False  # A full disk must not turn each line into a traceback.
     for package in PACKAGES:
@@ -71,3 +88,5 @@ def show(line: str, stream: TextIO | None = None) -> None:
         stream.flush()
     except BrokenPipeError:  # As after `| head`, which must not end a run.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    except OSError:  # Nor must a full disk.
+        pass

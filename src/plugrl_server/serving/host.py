@@ -11,6 +11,7 @@ import numpy as np
 
 from plugrl_protocol import messages, openpi, packed, plain
 from plugrl_protocol.channel import Channel
+from plugrl_protocol.common.console import Throttle
 from plugrl_protocol.errors import PlugRLError, ProtocolError, Refusal, printable
 from plugrl_protocol.messages import Action, Assignment, Feedback, Infer
 from plugrl_protocol.observation import Observation
@@ -18,7 +19,8 @@ from plugrl_protocol.rows import Rows
 from plugrl_protocol.switchboard import Switchboard
 from plugrl_server.serving.options import Limits
 
-_log = logging.getLogger(__name__)
+client_log = logging.getLogger(__name__)
+client_log.addFilter(Throttle(burst=500))
 TICK_S = 0.1
 NO_ACTIONS = np.zeros((1, 0), np.float32)
 
@@ -88,13 +90,18 @@ class Host(Generic[SessionT]):
             peer: held.get(channel, 0) + (peer.session.held_bytes if peer.session else 0)
             for channel, peer in self._peers.items()
         }
-        if sum(sizes.values()) > (limit := self._limits.buffered_bytes):
+        while sum(sizes.values()) > (limit := self._limits.buffered_bytes):
             largest = max(sizes, key=sizes.__getitem__)
+            size = sizes.pop(largest)
             problem = (
                 f"The server holds over {limit >> 20:,} MiB for its clients, the limit set by its "
-                f"--max-buffered-mib, and this one has the most, {sizes[largest] >> 20:,} MiB"
+                f"--max-buffered-mib, and this one has the most, {size >> 20:,} MiB"
             )
             self._blame(largest, Refusal(problem))
+
+    def _tick_soon(self) -> None:
+        """Before anyone is answered."""
+        self._tick_at = 0.0
 
     def _listen(self, timeout: float) -> None:
         """Take in what arrives within `timeout` seconds."""
@@ -123,9 +130,9 @@ class Host(Generic[SessionT]):
         if not (channel.is_open or peer.is_gone):
             close, protocol = channel.protocol.close_sent, channel.protocol
             if close and close.reason and not protocol.close_rcvd_then_sent:
-                _log.warning("Client %d was closed: %s", peer.number, printable(close.reason))
+                client_log.warning("Client %d was closed: %s", peer.number, printable(close.reason))
             elif peer.session and not self._is_private:
-                _log.info("Client %d left", peer.number)
+                client_log.info("Client %d left", peer.number)
             self._forget(peer)
 
     def _make_room(self) -> None:
@@ -197,7 +204,7 @@ class Host(Generic[SessionT]):
         if not peer.is_gone:
             # A worker of our own command shows the text that it is sent.
             is_shown = self._is_private and code == messages.REFUSED
-            _log.log(
+            client_log.log(
                 logging.DEBUG if is_shown else logging.WARNING, "Client %d %s", peer.number, problem
             )
             if peer.speaks_openpi:  # Its one form of error.

@@ -7,8 +7,9 @@ import pytest
 from plugrl_protocol.spaces import ActionSpace
 from plugrl_server import trees
 from plugrl_server.algorithm.base import Transitions
-from plugrl_server.algorithm.configs import PPOConfig
-from plugrl_server.algorithm.ppo import PPO, Samples, loss
+from plugrl_server.algorithm.on_policy import Samples
+from plugrl_server.algorithm.on_policy_algorithm import PPOConfig
+from plugrl_server.algorithm.ppo import PPO
 from plugrl_server.checkpoints import Checkpoint
 from plugrl_server.policy.actor_critic import ActorCritic
 from plugrl_server.policy.base import STATE, Inputs
@@ -59,23 +60,34 @@ def test_the_critic_learns_a_known_value(terminated, expected):
         fields = {"reward": np.ones(ROWS, np.float32), "terminated": ended, "truncated": ~ended}
         ppo.learn(batch := collect(model, seed, **fields), 0)
     features = model.policy.normalize(model.weights.moments, batch.observation)
-    values = model.policy.values(model.weights.params, features)
+    values = model.policy.value(model.weights.params, features[STATE])
     np.testing.assert_allclose(values, expected, atol=0.1)
 
 
 def test_worked_loss():
     class Fixed:
-        def assess(self, params, features, action):
-            return np.log([[1.5, 9.0], [0.5, 9.0]]), np.full((2, 2), 0.25), np.array([1.0, 0.0])
+        def encode(self, params, normalized):
+            return None
 
-    samples = Samples(None, None, np.zeros((2, 2)), np.ones(2), np.zeros(2), np.array([2.0, 1.0]))
-    config = replace(CONFIG, norm_adv=False, ent_coef=0.1)
-    total, terms = loss(None, samples, config, Fixed())
+        def assess(self, params, features, action):
+            return np.log([[1.5, 9.0], [0.5, 9.0]]), np.full((2, 2), 0.25)
+
+        def value(self, params, features):
+            return np.array([1.0, 0.0])
+
+    def loss(config):
+        ppo, _ = learner(config, horizon=2)
+        ppo.policy, notes = Fixed(), {"action": None, "log_prob": np.zeros((2, 2))}
+        return ppo.loss(
+            None, Samples(None, notes, np.ones(2), np.zeros(2), np.array([2.0, 1.0])), 0
+        )
+
+    total, terms = loss(config := replace(CONFIG, norm_adv=False, ent_coef=0.1))
     # The ratios are 1.5, clipped to 1.2, and 0.5. The second action of each chunk never ran.
     policy_loss, approx_kl = -(1.2 * 2 + 0.5 * 1) / 2, -np.log(0.75) / 2
-    np.testing.assert_allclose(terms, [policy_loss, 0.5, 0.25, approx_kl, 1], rtol=1e-6)
+    np.testing.assert_allclose(terms, [policy_loss, 0.5, approx_kl, 1, 0.25], rtol=1e-6)
     assert total == pytest.approx(policy_loss + 0.5 * 0.5 - 0.1 * 0.25)
-    _, terms = loss(None, samples, replace(config, clip_vloss=True), Fixed())
+    _, terms = loss(replace(config, clip_vloss=True))
     assert terms[1] == pytest.approx((1.8**2 + 1) / 4)
 
 
@@ -102,7 +114,7 @@ def test_target_kl_and_annealing():
 def test_an_update_that_is_not_finite_changes_nothing():
     ppo, model = learner()
     before = model.weights, ppo.state
-    assert ppo.learn(collect(model, 0, reward=np.full(ROWS, 3e38, np.float32)), 0) == {}
+    assert ppo.update(collect(model, 0, reward=np.full(ROWS, 3e38, np.float32)), 0) == {}
     assert_same((model.weights, ppo.state), before)
 
 

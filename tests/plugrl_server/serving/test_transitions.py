@@ -13,7 +13,7 @@ from support import WAIT_S, relay, until
 from plugrl_protocol.common.command import Interrupted, Signals
 from plugrl_protocol.rows import MAX_ENVS
 from plugrl_server.algorithm.base import Transitions
-from plugrl_server.algorithm.configs import PPOConfig
+from plugrl_server.algorithm.on_policy_algorithm import PPOConfig
 from plugrl_server.config import ServerConfig
 from plugrl_server.main import run_server
 from plugrl_server.policy.configs import GaussianConfig
@@ -22,9 +22,16 @@ from plugrl_server.policy.configs import GaussianConfig
 @dataclass
 class Witness:
     batches: list = field(default_factory=list)
-    state: None = None
+    state = replay = None
 
-    def learn(self, batch, step):
+    def take_over(self, model, seed):
+        self.model = self.actor = model
+        return self
+
+    def plan(self, updates):
+        return None
+
+    def update(self, batch, step):
         self.batches.append(batch)
         return {}
 
@@ -34,7 +41,7 @@ def witnessed(shell, monkeypatch):
     """The real server with chunks of 4, whose learner keeps each transition as it comes."""
     witness, ports, signals = Witness(), queue.Queue(), Signals()
     monkeypatch.chdir(shell.folder)
-    monkeypatch.setattr(PPOConfig, "learner", lambda *_: witness)
+    monkeypatch.setattr(PPOConfig, "learner", witness.take_over)
     policy = GaussianConfig(action_horizon=4, action_dim=3, state_keys=("t", "a"))
     algo = PPOConfig(buffer_size=1, save_interval=10**6)
     config = ServerConfig(port=0, exp_name="server", policy=policy, algo=algo)

@@ -1,16 +1,14 @@
 """Imports robosuite without its warnings, its log file or its choice of an OpenGL backend."""
 
-import contextlib
 import importlib
 import importlib.util
-import os
 import sys
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from plugrl_protocol.common.processes import exported
 from plugrl_protocol.errors import PlugRLError
 
 
@@ -18,19 +16,6 @@ def package_folder(name: str) -> Path:
     """Where an installed package is, without running any of it."""
     spec: Any = importlib.util.find_spec(name)
     return Path(spec.submodule_search_locations[0])
-
-
-@contextlib.contextmanager
-def variables(**values: str) -> Iterator[None]:
-    """Set environment variables for the length of an import."""
-    before = {name: os.environ[name] for name in values if name in os.environ}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name in values:
-            del os.environ[name]
-        os.environ.update(before)
 
 
 def import_robosuite() -> ModuleType:
@@ -43,7 +28,7 @@ def import_robosuite() -> ModuleType:
         _preset_macros()
     try:
         # `Cameras` brings its own contexts.
-        with variables(MUJOCO_GL="disable"), warnings.catch_warnings():
+        with exported({"MUJOCO_GL": "disable"}), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "invalid escape sequence")  # In its logo.
             return importlib.import_module("robosuite")
     except ImportError as error:

@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from plugrl_env_client.envs.robosuite.importing import import_robosuite, package_folder, variables
+from plugrl_env_client.envs.robosuite.importing import import_robosuite, package_folder
+from plugrl_protocol.common.processes import exported
 from plugrl_protocol.errors import PlugRLError
 
 _HUB_DATASET = "lerobot/libero-assets"
@@ -83,7 +84,7 @@ def import_libero(assets: Path) -> Any:
     # So would Matplotlib, which it imports.
     with (
         tempfile.TemporaryDirectory() as folder,
-        variables(LIBERO_CONFIG_PATH=folder, MPLCONFIGDIR=folder),
+        exported({"LIBERO_CONFIG_PATH": folder, "MPLCONFIGDIR": folder}),
     ):
         Path(folder, "config.yaml").touch()
         package: Any = importlib.import_module("libero.libero")
