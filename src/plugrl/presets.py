@@ -34,7 +34,10 @@ _MUJOCO = _SIMULATORS.tuned(
 _SMALL_SAC = Preset(num_envs=4).tuned(
     {"hidden_dims": (128, 128)}, batch_size=128, learning_rate=1e-3
 )
-_POPULATION = Preset(num_envs=128)
+_POPULATION = {
+    "classic-v1": Preset(num_envs=128).tuned(global_steps=1_000_000),
+    "mujoco-v1": replace(_SIMULATORS, num_envs=64),
+}
 
 _PRESETS: dict[str, dict[str, Preset]] = {
     "ppo": {
@@ -81,13 +84,20 @@ _PRESETS: dict[str, dict[str, Preset]] = {
     },
     "fpo": {"classic-v1": Preset(num_envs=64), "mujoco-v1": _SIMULATORS},
     "dppo": {"classic-v1": Preset(num_envs=64), "mujoco-v1": _SIMULATORS},
-    "openes": {"classic-v1": _POPULATION, "mujoco-v1": replace(_SIMULATORS, num_envs=64)},
-    "cma-es": {"classic-v1": _POPULATION, "mujoco-v1": replace(_SIMULATORS, num_envs=64)},
+    "openes": _POPULATION,
+    "cma-es": _POPULATION,
     "ars": {
         "": Preset(num_envs=16),
-        "Hopper-v5": Preset(num_envs=16).tuned(alive_bonus=1.0, global_steps=4_000_000),
+        "Hopper-v5": Preset(num_envs=16).tuned(alive_bonus=1.0, global_steps=3_000_000),
     },
-    "erl": {"": Preset(num_envs=32)},
+    "erl": {
+        "": Preset(num_envs=32),
+        "Pendulum-v1": Preset(num_envs=32).tuned(global_steps=256_000),
+        # The population finds the goal; a learner that is ahead of it only learns to stand still.
+        "MountainCarContinuous-v0": Preset(num_envs=96).tuned(
+            global_steps=1_000_000, update_ratio=0.005, episodes_per_member=3
+        ),
+    },
 }
 """By algorithm, and then by task, by family, or under "" for all others."""
 

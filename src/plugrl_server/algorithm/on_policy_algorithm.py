@@ -98,6 +98,7 @@ _FINETUNE = {"critic_warmup_steps": 16_384, "freeze_statistics": True, "learning
         "batch_size": 512,
         "update_epochs": 8,
         "clip_coef": 0.05,
+        "learning_rate": 1e-3,
         "critic_learning_rate": 1e-3,
     },
     finetune=_FINETUNE,
