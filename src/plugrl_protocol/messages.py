@@ -68,7 +68,8 @@ class Assignment:
 class Course:
     """Answers all of a client's requests: it drops its episodes, and starts these.
 
-    A slot goes on by itself to the episode whose id is `stride` higher.
+    A slot goes on by itself to the episode whose id is `stride` higher. With a stride of 0, it
+    goes idle instead, until it is assigned another.
     """
 
     slots: np.ndarray

@@ -176,8 +176,8 @@ def _course(message: Map) -> Course:
         message["stride"],
         message["seed"],
     )
-    if not (slots.count and type(stride) is type(seed) is int and stride > 0 and seed >= 0):
-        raise ProtocolError("a course needs envs, a positive stride and a seed")
+    if not (slots.count and type(stride) is type(seed) is int and min(stride, seed) >= 0):
+        raise ProtocolError("a course needs envs, and a stride and a seed from 0 up")
     ids = checks.column(message["episode_ids"], "episode_ids", np.int64, slots.count)
     return Course(slots.ids, ids, stride, seed)
 

@@ -175,9 +175,10 @@ class _Worker:
         slots = self._slots
         if course.slots.max() >= len(slots.playing):
             raise ProtocolError("the server set a course for a slot that does not exist")
-        self._plan, self._progress.server_seed = Steered(course, len(slots.playing)), course.seed
+        plan, self._progress.server_seed = Steered(course, len(slots.playing)), course.seed
+        self._plan = plan if course.stride else None
         slots.playing[:] = False
-        slots.start(course.slots, *self._plan.take(course.slots))
+        slots.start(course.slots, *plan.take(course.slots))
         return self._driver.reset(course.slots)
 
     def _recognize(self, link: Link) -> bool:
