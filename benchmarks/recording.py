@@ -39,14 +39,14 @@ def throughput(pairs):
 
 
 def memory(name, args):
-    """The client's resident memory, without that of its encoders."""
+    """The resident memory of the client and its worker, without that of the worker's encoders."""
     sizes, quiet = [], {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with serving("dummy-policy") as client:
         command = client.command(f"{args} --recorder.record-video")
         with subprocess.Popen(command, cwd=client.folder, env=ENVIRONMENT, **quiet) as process:
             while process.poll() is None:
-                listing = subprocess.check_output(["ps", "-o", "rss=", "-p", str(process.pid)])
-                sizes.append(int(listing) / 1024)
+                both = f"ps -o rss= -p {process.pid} --ppid {process.pid}".split()
+                sizes.append(sum(map(int, subprocess.check_output(both).split())) / 1024)
                 time.sleep(0.2)
         assert process.returncode == 0 and not client.summary()["recording_errors"]
     step = len(sizes) / 4

@@ -127,7 +127,7 @@ def test_pruning_spares_what_it_did_not_mark(tmp_path):
     for step in range(1000, 1005):
         new = Checkpoint("ppo", old.policy, step, 1, step, is_prunable=step != 1001)
         new.save(tmp_path, {MODEL: b"weights"})
-        checkpoints.prune(tmp_path, 1)
+        checkpoints.prune(tmp_path, 1, tmp_path / "best")
     assert {path.name for path in tmp_path.iterdir()} == {OLD.name, "7", "1001", "1004"}
 
 

@@ -44,7 +44,7 @@ def test_a_refusing_a_silent_and_a_foreign_server_get_their_own_errors(shell):
         assert "said nothing" in error(held.getsockname()[1])
     with stock_server(None, process_request=lambda c, r: c.respond(404, "no")) as port:
         assert "is not a PlugRL server" in error(port)
-    with stock_server(lambda socket: (socket.send(pack({})), socket.recv())) as port:
+    with stock_server(lambda socket: (socket.send(pack([])), socket.recv())) as port:
         assert "does not speak PlugRL's protocol" in error(port)
     assert not list(shell.path("").iterdir())
 

@@ -5,6 +5,7 @@ from scipy import stats
 from plugrl_protocol.spaces import ActionSpace
 from plugrl_server.policy.actor_critic import ActorCritic
 from plugrl_server.policy.base import STATE, Inputs
+from plugrl_server.policy.configs import GaussianConfig
 from plugrl_server.policy.dummy import RandomActor
 from plugrl_server.policy.model import Model
 from plugrl_server.policy.spec import PolicySpec
@@ -15,7 +16,7 @@ ZEROS = {STATE: np.zeros((len(KEYS), 2), np.float32)}
 
 def model(space, horizon=1, bias=0.0, deterministic=False, inputs=None):
     policy = ActorCritic(PolicySpec("", inputs or Inputs({"obs": 2}), space, (8,), horizon))
-    weights = policy.init(0, log_std=-0.5)
+    weights = policy.init(0, GaussianConfig(init_log_std=-0.5))
     weights.params["actor.1.bias"][:] = bias
     return Model(policy, weights, deterministic, takes_notes=True)
 
