@@ -58,7 +58,8 @@ def start_jax(config: NetworkConfig, repeatable: bool) -> str:
     if config.device == "cpu":
         jax.config.update("jax_platforms", "cpu")
     device = _open_device(config.device)
-    return "cpu" if device.platform == "cpu" else f"{device.platform} ({device.device_kind})"
+    name = "cpu" if device.platform == "cpu" else f"{device.platform} ({device.device_kind})"
+    return name if (count := jax.local_device_count()) == 1 else f"{count} x {name}"
 
 
 def _open_device(wanted: str) -> Any:

@@ -18,6 +18,7 @@ from plugrl_server.policy.layers import Tensors
 from plugrl_server.policy.model import Model
 from plugrl_server.policy.moments import Moments
 from plugrl_server.policy.network import Weights
+from plugrl_server.sharding import by_rows
 
 _LOSSES = ("policy_loss", "value_loss", "approx_kl", "clip_fraction", "entropy")
 _APPROX_KL = _LOSSES.index("approx_kl")
@@ -155,8 +156,8 @@ class OnPolicy(Learner):
         """A gradient step on each row of `minibatches`. Also returns the loss's mean terms."""
 
         def gradient_step(carry: tuple[Tensors, Any], picked: jax.Array) -> tuple[Any, jax.Array]:
-            (params, optimizer), (rows, part) = carry, jnp.divmod(picked, self.parts)
-            minibatch = jax.tree.map(lambda column: column[rows], samples)
+            (params, optimizer), (rows, part) = carry, jnp.divmod(by_rows(picked), self.parts)
+            minibatch = by_rows(jax.tree.map(lambda column: column[rows], samples))
             gradient, terms = jax.grad(self.loss, has_aux=True)(params, minibatch, part)
             direction, optimizer = self._optimizer.update(gradient, optimizer)
             params = {

@@ -23,6 +23,7 @@ from plugrl_server.policy.layers import Tensors
 from plugrl_server.policy.model import Model
 from plugrl_server.policy.moments import Moments
 from plugrl_server.policy.network import Weights, normal
+from plugrl_server.sharding import by_rows
 
 _BLOCK = 64
 """Gradient steps in one call."""
@@ -80,14 +81,14 @@ class SoftUpdate:
         steps: int,
     ) -> tuple[Tensors, State, jax.Array]:
         def step(index: jax.Array, carry: Any) -> Any:
-            batch = self.replay.split(rows[index])
+            batch = self.replay.split(by_rows(rows[index]))
             seen = [
                 self._policy.normalize(moments, {STATE: x})[STATE]
                 for x in (batch.state, batch.next_state)
             ]
             batch = batch._replace(state=seen[0], next_state=seen[1])
             params, state, terms = self.step(
-                carry[0], carry[1], batch, normal(keys[index], 2, self._size)
+                carry[0], carry[1], batch, normal(by_rows(keys[index]), 2, self._size)
             )
             return params, state, carry[2] + terms / steps
 

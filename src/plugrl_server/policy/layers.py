@@ -28,7 +28,8 @@ def _layer(rng: np.random.Generator, name: str, shape: Sequence[int], gain: floa
 
 
 def _dense(params: Tensors, name: str, x: jax.Array) -> jax.Array:
-    return x @ params[f"{name}.weight"] + params[f"{name}.bias"]
+    # A GPU's default keeps 10 bits, which would show in probability ratios and between devices.
+    return jnp.dot(x, params[f"{name}.weight"], precision="highest") + params[f"{name}.bias"]
 
 
 def init_mlp(

@@ -10,6 +10,7 @@ from plugrl_protocol.rows import grown
 from plugrl_server.policy.base import Actor, Arrays
 from plugrl_server.policy.layers import Tensors
 from plugrl_server.policy.network import Network, Weights
+from plugrl_server.sharding import everywhere, on_first
 
 _TILE_ROWS = 512
 """A CPU takes a large batch in parts whose activations stay in its cache."""
@@ -51,8 +52,8 @@ class Model(Actor):
 
     @weights.setter
     def weights(self, weights: Weights) -> None:
-        self._weights: Weights = jax.device_put(weights)
-        self._leaves = tuple(jax.tree.leaves(self._for_acting(self._weights)))
+        self._weights: Weights = everywhere(weights)
+        self._leaves = on_first(tuple(jax.tree.leaves(self._for_acting(self._weights))))
 
     @staticmethod
     def _for_acting(weights: Weights) -> Weights:

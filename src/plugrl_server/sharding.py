@@ -1,0 +1,31 @@
+"""Spreads work over all visible devices: each holds the weights, and takes a share of the rows."""
+
+import functools
+from typing import Any
+
+import jax
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+
+@functools.cache
+def _sharding(*axes: str) -> NamedSharding | None:
+    if jax.local_device_count() == 1:
+        return None
+    mesh = Mesh(jax.local_devices(), ("rows",), (AxisType.Auto,))
+    return NamedSharding(mesh, PartitionSpec(*axes))
+
+
+def everywhere(tree: Any) -> Any:
+    """A whole copy on each device. A jitted call that is given one runs on them all."""
+    return jax.device_put(tree, _sharding())
+
+
+def on_first(tree: Any) -> Any:
+    """The first device's copy of what is `everywhere`."""
+    return jax.tree.map(lambda x: x.addressable_data(0), tree) if _sharding() else tree
+
+
+def by_rows(tree: Any) -> Any:
+    """Inside a jitted call: what follows from these arrays is divided along their first axis."""
+    sharding = _sharding("rows")
+    return jax.lax.with_sharding_constraint(tree, sharding) if sharding else tree
