@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic
 
-from plugrl.trajectories import Trajectories
+from plugrl.trajectories import CLIENT_CONFIG, Trajectories
+from plugrl_env_client.runner.results import EPISODES
 from plugrl_protocol.common.command import HELP, Signals, UsageError, parse, specialized
 from plugrl_protocol.common.console import say
 from plugrl_protocol.common.flags import require_at_least, require_between, require_positive
@@ -19,7 +20,7 @@ from plugrl_protocol.errors import PlugRLError
 from plugrl_server import checkpoints
 from plugrl_server.algorithm.configs import AlgorithmConfig
 from plugrl_server.cli import split_words
-from plugrl_server.config import PolicyT, ServingOptions
+from plugrl_server.config import PolicyT, ServerConfig
 from plugrl_server.device import require_jax
 from plugrl_server.metrics import METRICS, TENSORBOARD, Metrics
 from plugrl_server.policy.configs import NetworkConfig, Occasion
@@ -77,14 +78,14 @@ def clone(args: Sequence[str]) -> None:
     config = parse(schema, flags, _USAGE, default=default, description=ABOUT)
     require_jax(config.policy)
     sources = [Path(word) for word in words[1:]]
-    if (RUNS / config.name_run(f"{policy.name}-clone")).resolve() in map(Path.resolve, sources):
-        raise PlugRLError(
-            "--exp-name names a run that is being read; the clone needs its own folder"
-        )
+    target = RUNS / config.name_run(f"{policy.name}-clone")
+    # --overwrite replaces a clone, but would leave a client's files beside another's config.
+    if (target / EPISODES).exists() or target.resolve() in map(Path.resolve, sources):
+        raise PlugRLError(f"{target} holds a run's episodes; give the clone another --exp-name")
     trajectories = Trajectories(sources)
 
     def results(path: Path) -> list[Path]:
-        others = [path / METRICS, path / TENSORBOARD, path / "client_config.json"]
+        others = [path / METRICS, path / TENSORBOARD, path / CLIENT_CONFIG]
         return [*others, *checkpoints.steps_in(path / checkpoints.FOLDER)]
 
     with RunFolder(config, "server", "clone", results).claimed() as folder:
@@ -97,6 +98,7 @@ def _can_be_cloned(policy: object) -> bool:
 
 def _train(config: CloneFlags[Any], trajectories: Trajectories, folder: RunFolder) -> None:
     algo, path = config.algo, config.algo.policy_checkpoint_path
+    as_server = ServerConfig(policy=config.policy, algo=algo, show_metric_table=False)
     policy = config.policy.start(
         Occasion(algo, config.seed, checkpoints.find(path) if path else None)
     )
@@ -109,14 +111,9 @@ def _train(config: CloneFlags[Any], trajectories: Trajectories, folder: RunFolde
     say(f"Cloning {len(data.ran):,} steps of {len(trajectories.files):,} episodes")
     about = {"env": trajectories.env.name, "policy": model.policy.spec.name, "algorithm": algo.name}
     folder.record(**about, seed=config.seed, checkpoints=checkpoints.FOLDER)
-    # This tells `plugrl eval` the env.
-    write_json(
-        folder.path / "client_config.json", trajectories.config | {"server": {"training": True}}
-    )
+    write_json(folder.path / CLIENT_CONFIG, trajectories.config_for_clone())
     settings = algo.global_steps, algo.batch_size, algo.learning_rate, config.seed
-    metrics = Metrics(
-        folder.path, ServingOptions(show_metric_table=False), 0, algo.global_steps, ""
-    )
+    metrics = Metrics(folder.path, as_server, 0, algo.global_steps, "")
     with Signals().held() as signals, contextlib.closing(metrics):
         for step, weights, loss in cloning.clone(model.policy, model.weights, data, *settings):
             if not math.isfinite(loss):

@@ -61,6 +61,12 @@ class ServerConfig(OutputOptions, ListenOptions, ServingOptions, Generic[PolicyT
         ListenOptions.__post_init__(self)
         ServingOptions.__post_init__(self)
         _require_fit(self.policy, self.algo)
+        is_fresh = not (self.resume or self.algo.policy_checkpoint_path)
+        if is_fresh and getattr(self.algo, "freeze_statistics", False):
+            raise PlugRLError(
+                "Fine-tuning (--algo.freeze-statistics) needs a policy to start from; "
+                "give --algo.policy-checkpoint-path"
+            )
 
 
 def _require_fit(policy: PolicyConfig, algo: AlgorithmConfig) -> None:

@@ -1,4 +1,5 @@
 import pytest
+from support import until
 
 
 @pytest.mark.parametrize(
@@ -10,6 +11,9 @@ import pytest
         ("gaussian-policy big ppo", "Unknown gaussian-policy variant 'big'"),
         ("pi0-policy default ppo default", "not offered"),
         ("dummy-policy ppo", "ppo cannot train dummy-policy"),
+        ("gaussian-policy sac", "sac takes sac-policy, and gaussian-policy goes with"),
+        ("fpo-policy dppo", "fpo. Serve such a model with python-policy"),
+        ("fpo-policy fpo finetune", "give --algo.policy-checkpoint-path"),
         ("gaussian-policy ppo --policy.deterministic", "leave out --policy.deterministic"),
         ("gaussian-policy ppo --algo.gamma 2", "--algo.gamma must be from 0 to 1"),
         ("gaussian-policy eval --algo.policy-checkpoint-path nowhere", "nowhere is not a folder"),
@@ -45,3 +49,30 @@ def test_the_other_kind_of_policy_is_named(shell):
     server = shell.server("gaussian-policy eval")
     assert "with categorical-policy" in shell.client(server.port, "luck-v1").error()
     assert "freshly initialised" in server.err
+
+
+@pytest.mark.slow
+def test_the_original_plugrls_server_lines_run(shell):
+    pytest.importorskip("mujoco")
+    hopper = "mujoco-v1 --env.name Hopper-v5 --num-envs 16"
+    lines = {
+        "dummy": "dummy-policy default dummy default",
+        "ppo": "gaussian-policy default ppo default --policy.obs-dim 11 --policy.action-dim 3",
+        "fpo": "fpo-policy default fpo default --policy.device cpu --algo.global-steps 500000 "
+        "--algo.buffer-size 4096",
+        "dppo": "dppo-policy hopper dppo hopper --algo.buffer-size 1024 --algo.batch-size 512 "
+        "--algo.train-itrs 100",
+    }
+    for name, line in lines.items():
+        server = shell.server(f"{line} --exp-name {name}")
+        client = shell.client(server.port, hopper)
+        until(lambda name=name: shell.has_rows(f"{name}/metrics.jsonl"))
+        client.popen.terminate()
+        server.stop()
+        first = shell.rows(f"{name}/metrics.jsonl")[0]
+        assert first["rollout/reward"] > 0 and ("losses/policy_loss" in first) == (name != "dummy")
+
+    start = f"--algo.policy-checkpoint-path {next(shell.path('fpo/checkpoints').iterdir())}"
+    server = shell.server(f"fpo-policy default eval default {start} --algo.num-episodes 5")
+    shell.client(server.port, hopper).wait()
+    assert "Served 5 episodes" in server.wait().out

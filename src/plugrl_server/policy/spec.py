@@ -70,10 +70,13 @@ class PolicySpec:
 
     def check_flags(self, config: NetworkConfig, algo: AlgorithmConfig, source: object) -> None:
         """Refuse flags that a saved policy contradicts."""
+        if not algo.fits(self.kind):
+            raise PlugRLError(
+                f"{source} holds a {self.name}, which {algo.name} cannot train; "
+                f"use {_trainers(self.kind)}"
+            )
         if config.name not in (self.name, NetworkConfig.name):
             raise PlugRLError(f"{source} holds a {self.name}, not a {config.name}")
-        if not algo.fits(self.kind):
-            raise PlugRLError(f"{source} holds a {self.name}, which {algo.name} cannot train")
         if self.inputs.images and not algo.takes_images:
             raise PlugRLError(f"{_states_only(algo)}, and the policy in {source} sees images")
         saved: dict[str, Any] = {
@@ -97,13 +100,17 @@ def _suits(policy: object, space: ActionSpace) -> bool:
     return not policy.is_bounded or bool(space.bounded().all())
 
 
+def _trainers(policy: NetworkConfig) -> str:
+    return ALGORITHMS.names(lambda algo: algo.trains and algo.fits(policy))
+
+
 def _alternatives(space: ActionSpace) -> str:
     pairs = [
-        f"{name} ({ALGORITHMS.names(lambda algo: algo.trains and algo.fits(policy))})"
+        f"{name} ({_trainers(policy)})"
         for name, variants in POLICIES.entries.items()
         if _suits(policy := variants["default"], space)
     ]
-    return f"start the server with {' or '.join(pairs)}"
+    return f"such actions go with {' or '.join(pairs)}"
 
 
 def _states_only(algo: AlgorithmConfig) -> str:
