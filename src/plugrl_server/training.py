@@ -6,6 +6,7 @@ import time
 from plugrl_protocol.errors import PlugRLError
 from plugrl_server.algorithm.base import Learner
 from plugrl_server.algorithm.configs import AlgorithmConfig, TrainingConfig
+from plugrl_server.algorithm.sac_algorithm import OffPolicyConfig
 from plugrl_server.archive import Archive
 from plugrl_server.policy.base import Policy
 from plugrl_server.serving.buffer import Buffer, GenerationBuffer, RosterBuffer
@@ -31,7 +32,7 @@ class Training:
         self.collects = algo.assigns or algo.steps_per_update is not None
         self.buffer = RosterBuffer(roster) if roster and algo.trains else Buffer()
         if algo.assigns:
-            self.buffer = GenerationBuffer()
+            self.buffer = GenerationBuffer(keeps_transitions=isinstance(algo, OffPolicyConfig))
         self.learner: Learner | None = None
         self.step = self.updates = self.env_steps = self._tried = 0
         if saved := archive.resumed:

@@ -37,6 +37,7 @@ class Driver:
         # An env that writes `step` means it to run, even if a parent class can step rows.
         self.steps_rows = type(base).step is BaseEnv.step
         self.min_group_size, self.task_period = base.min_group_size, base.task_period
+        self.rows_interact = base.rows_interact
         self._resets_lazily, self._drawn = base.resets_lazily, painter.drawn
         self.action_space = describe_space(env.single_action_space, self.name)
         self.action_dtype: np.dtype = env.single_action_space.dtype

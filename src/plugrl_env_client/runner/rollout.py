@@ -45,6 +45,11 @@ class Rollout:
         options: WorkerOptions,
         reporter: Reporter,
     ) -> None:
+        if plan is None and driver.rows_interact and link.metadata.get("training"):
+            raise PlugRLError(
+                f"The envs of {driver.name} interact, so the server's "
+                f"{link.metadata.get('algorithm')} cannot score them apart; start it with ppo"
+            )
         self._link, self._driver, self._slots, self._plan = link, driver, slots, plan
         self._options, self._reporter = options, reporter
         self._reuses = options.reuse_feedback_obs and REUSE in link.features
@@ -134,6 +139,7 @@ class Rollout:
         staggered = self._staggered
         while staggered and not (infer and infer.rows.count) and staggered.busy.any():
             # An infer must come between two feedbacks, so this one waits to go with the next.
+            self._idle.pop(group, None)  # Nor did the server hear what the last one called idle.
             infer = self._follow(later := staggered.run(), group, None)
             step_ids = np.concatenate([feedback.step_ids, later.step_ids])
             feedback = replace(Feedback.join([feedback, later]), group=group, step_ids=step_ids)

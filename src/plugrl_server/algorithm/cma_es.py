@@ -9,8 +9,8 @@ from plugrl_server.algorithm.evolution import Evolution
 from plugrl_server.algorithm.evolution_algorithm import CMAConfig
 from plugrl_server.policy.model import Model
 
-_MOST_FOR_FULL = 1000
-"""Weights. Beyond, only the diagonal is adapted: the library needs a matrix for each member."""
+_MOST_WEIGHTS, _USUAL_MEMBERS = 1000, 128
+"""Beyond, only the diagonal is adapted, as the library builds two matrices for each member."""
 # The library offers only pickling, so its state is taken from these attributes.
 _STATE = ("_mean", "_sigma", "_C", "_p_sigma", "_pc", "_g")
 
@@ -41,7 +41,8 @@ class CMAES(Evolution):
 
     def _new(self) -> Any:
         centre, config = self.centre.astype(np.float64), self.config
-        kind = cmaes.CMA if len(centre) <= _MOST_FOR_FULL else cmaes.SepCMA
+        crowding = max(config.population_size / _USUAL_MEMBERS, 1)
+        kind = cmaes.CMA if crowding * len(centre) ** 2 <= _MOST_WEIGHTS**2 else cmaes.SepCMA
         return kind(centre, config.sigma, population_size=config.population_size)
 
 

@@ -5,14 +5,15 @@ member in each generation. What is saved and served is the best member of the la
 the learner's actor if that has lately scored as well as such champions went on to.
 """
 
+import copy
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from plugrl_server.algorithm import sac
-from plugrl_server.algorithm.base import Transitions
 from plugrl_server.algorithm.evolution import Evolution
 from plugrl_server.algorithm.evolution_algorithm import ERLConfig
+from plugrl_server.algorithm.generation import Generation
 from plugrl_server.algorithm.replay import Replay
 from plugrl_server.policy.layers import Tensors
 from plugrl_server.policy.model import Model
@@ -51,11 +52,8 @@ class ERL(Evolution):
 
     def __init__(self, config: ERLConfig, model: Model, seed: int) -> None:
         super().__init__(config, model, seed)
-        self._update, params, centre = (
-            sac.SoftUpdate(config, model),
-            model.weights.params,
-            self.centre,
-        )
+        self._update = sac.SoftUpdate(config, model)
+        params, centre = model.weights.params, self.centre
         noise = np.random.default_rng(seed).normal(
             0, config.sigma, (config.population_size, len(centre))
         )
@@ -68,12 +66,17 @@ class ERL(Evolution):
     def ask(self, rng: np.random.Generator) -> np.ndarray:
         return self.state.members
 
-    def learn(self, batch: Transitions, step: int) -> dict[str, float]:
-        self.replay.add(batch)
-        self._due = int((step + len(batch)) * self.config.update_ratio) - int(
-            step * self.config.update_ratio
-        )
-        return super().learn(batch, step) | self._metrics
+    def learn(self, batch: Generation, step: int) -> dict[str, float]:  # type: ignore[override]
+        assert batch.transitions is not None
+        ratio, before = self.config.update_ratio, copy.copy(self.replay)
+        self._due = int((step + len(batch)) * ratio) - int(step * ratio)
+        try:
+            self.replay.add(batch.transitions)
+            return super().learn(batch, step) | self._metrics
+        except BaseException:
+            # A resume plays this generation again, and must write its rows to the same places.
+            self.replay = self._update.replay = before
+            raise
 
     def tell(self, members: np.ndarray, fitness: np.ndarray) -> np.ndarray:
         state, weights = self.state, self.model.weights._replace(params=self.state.params)

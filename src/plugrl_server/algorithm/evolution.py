@@ -1,10 +1,11 @@
 """What evolutionary algorithms share: ask for members, score them, tell. Higher is better."""
 
+import jax
 import numpy as np
 
-from plugrl_server.algorithm.base import Jobs, Learner, Transitions
+from plugrl_server.algorithm.base import Jobs, Learner
 from plugrl_server.algorithm.evolution_algorithm import EvolutionConfig
-from plugrl_server.policy.base import STATE
+from plugrl_server.algorithm.generation import Generation
 from plugrl_server.policy.model import Model
 from plugrl_server.policy.moments import Moments
 from plugrl_server.policy.network import Weights
@@ -43,13 +44,12 @@ class Evolution(Learner):
         tickets = range(first, first + len(self._members) * repeats)
         return Jobs(tickets, lambda ticket: updates * repeats + ticket % repeats)
 
-    def learn(self, batch: Transitions, step: int) -> dict[str, float]:
-        """`batch` has the generation's whole episodes, in the order of their jobs."""
-        config, (params, moments) = self.config, self.model.weights
-        earned = batch.reward - config.alive_bonus * batch.steps
-        fitness = np.bincount(batch.notes["job"], earned).reshape(len(self._members), -1).mean(1)
+    def learn(self, batch: Generation, step: int) -> dict[str, float]:  # type: ignore[override]
+        config, (params, moments) = self.config, jax.device_get(self.model.weights)
+        earned = batch.returns - config.alive_bonus * batch.lengths
+        fitness = earned.reshape(len(self._members), -1).mean(1)
         if config.normalize_observations:
-            merged = moments.including(batch.observation[STATE].astype(np.float64))
+            merged = moments.merged(Moments(batch.mean, batch.variance, batch.count))
             moments = Moments(*(np.asarray(x, np.float32) for x in merged))
         self.model.weights = Weights(params, moments)
         centre = self.tell(self._members, fitness).astype(np.float32)

@@ -18,10 +18,14 @@ class Moments(NamedTuple):
         return Moments(np.zeros(shape, np.float32), np.ones(shape, np.float32), np.float32(0))
 
     def including(self, batch: Any) -> "Moments":
-        """Merge in the rows of `batch` (Chan et al.)."""
-        samples = self.samples + len(batch)
-        share, gap = len(batch) / samples, batch.mean(0) - self.mean
-        variance = (1 - share) * (self.variance + share * gap * gap) + share * batch.var(0)
+        """Merge in the rows of `batch`."""
+        return self.merged(Moments(batch.mean(0), batch.var(0), len(batch)))
+
+    def merged(self, other: "Moments") -> "Moments":
+        """By the formula of Chan et al."""
+        samples = self.samples + other.samples
+        share, gap = other.samples / samples, other.mean - self.mean
+        variance = (1 - share) * (self.variance + share * gap * gap) + share * other.variance
         return Moments(self.mean + share * gap, variance, samples)
 
     def deviation(self) -> jax.Array:

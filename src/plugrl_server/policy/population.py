@@ -6,13 +6,14 @@ import jax
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
+from plugrl_server.algorithm.generation import JOB
 from plugrl_server.policy.base import STATE, TICKET, Actor, Arrays
 from plugrl_server.policy.layers import Tensors
 from plugrl_server.policy.model import Model, padded
 from plugrl_server.policy.network import Weights
 
-_LEAST_ROWS = 8
-"""XLA compiles fewer rows in another way, which rounds differently."""
+_TILE_ROWS = 8
+"""Rounding depends on the rows that XLA takes at once, so a CPU always loops over this many."""
 
 
 class Population(Actor):
@@ -26,17 +27,19 @@ class Population(Actor):
         self._acting: Any = None
         self.unflatten: Any = ravel_pytree(_layers(model.weights.params))[1]
 
+        tile = _TILE_ROWS if jax.default_backend() == "cpu" else None
+
         def act(acting: Any, inputs: Tensors, keys: jax.Array) -> tuple[jax.Array, Tensors]:
             members, (params, moments) = acting
 
-            def row(member: jax.Array, state: jax.Array, key: jax.Array) -> Any:
-                weights = Weights(params | self.unflatten(members[member]), moments)
-                return model.policy.act(weights, {STATE: state[None]}, key[None], True)
+            def row(given: tuple[Tensors, jax.Array]) -> Any:
+                inputs, key = given
+                weights = Weights(params | self.unflatten(members[inputs["member"]]), moments)
+                return model.policy.act(weights, {STATE: inputs[STATE][None]}, key[None], True)
 
-            chunk, notes = jax.vmap(row)(inputs["member"], inputs[STATE], keys)
-            return chunk[:, 0].swapaxes(0, 1), {
-                "action": notes["action"][:, 0]
-            } if notes_actions else {}
+            chunk, notes = jax.lax.map(row, (inputs, keys), batch_size=tile or len(keys))
+            noted = {"action": notes["action"][:, 0]} if notes_actions else {}
+            return chunk[:, 0].swapaxes(0, 1), noted
 
         self._act = jax.jit(act)
 
@@ -53,8 +56,8 @@ class Population(Actor):
     def act(self, inputs: Arrays, keys: np.ndarray) -> tuple[np.ndarray, Arrays]:
         job = (inputs[TICKET] - self._first).astype(np.int32)
         rows = {STATE: inputs[STATE], "member": job // self._repeats}
-        chunk, notes = padded(self._act, self._acting, rows, keys, _LEAST_ROWS)
-        return chunk, notes | {"job": job}
+        chunk, notes = padded(self._act, self._acting, rows, keys, 2 * _TILE_ROWS)
+        return chunk, notes | {JOB: job}
 
 
 def _layers(params: Tensors) -> Tensors:

@@ -5,6 +5,8 @@ import numpy as np
 from plugrl_protocol.rows import any_of
 from plugrl_protocol.spaces import Announcement
 from plugrl_server.algorithm.base import Transitions
+from plugrl_server.algorithm.generation import JOB, Generation
+from plugrl_server.policy.base import STATE
 
 Source = tuple[int, int]
 """A process and one of its groups."""
@@ -98,21 +100,45 @@ class RosterBuffer(Buffer):
 
 
 class GenerationBuffer(Buffer):
-    """Waits for a whole episode of each job, and gives them in an order that ignores timing."""
+    """Waits for a whole episode of each job. Sums are kept by job, so timing rounds nothing."""
+
+    def __init__(self, keeps_transitions: bool) -> None:
+        super().__init__()
+        self._keeps_transitions = keeps_transitions
 
     def expect(self, size: int) -> None:
         """`size` counts jobs, which the notes of the transitions name."""
-        self._players, self.is_full = np.full(size, -1), False
+        self._players, self._unfinished, self.is_full = np.full(size, -1), size, False
+        self._sums = np.zeros((size, 0))
+        """Of rewards, env steps, transitions, states and their squares."""
 
     def add(self, source: Source, transitions: Transitions) -> None:
-        self._parts[_ANYONE].append(transitions)
-        if any_of(ended := transitions.terminated | transitions.truncated):
-            self._players[transitions.notes["job"][ended]] = transitions.slot[ended]
-            self.is_full = bool(self._players.min() >= 0)
-
-    def take(self) -> Transitions:
-        batch, self._parts[_ANYONE] = Transitions.combine(self._parts[_ANYONE]), []
-        job = batch.notes["job"]
+        job, state = transitions.notes[JOB], transitions.observation[STATE]
+        terms = np.empty((len(job), 3 + 2 * (size := state.shape[1])))
+        terms[:, 0], terms[:, 1], terms[:, 2] = transitions.reward, transitions.steps, 1
+        terms[:, 3 : 3 + size] = state
+        np.square(state, out=terms[:, 3 + size :], dtype=float)
+        if not self._sums.size:
+            self._sums = np.zeros((len(self._players), terms.shape[1]))
         # What a client played of a job before it was lost is left out.
+        if any_of(is_new := self._players.take(job) != transitions.slot):
+            self._sums[job[is_new]], self._players[job] = 0, transitions.slot
+        terms += self._sums.take(job, 0)
+        self._sums[job] = terms
+        if self._keeps_transitions:
+            self._parts[_ANYONE].append(transitions)
+        self._unfinished -= int(np.count_nonzero(transitions.terminated | transitions.truncated))
+        self.is_full = not self._unfinished
+
+    def take(self) -> Generation:  # type: ignore[override]
+        returns, lengths, counts = self._sums[:, :3].T
+        mean, square = np.split(self._sums[:, 3:].sum(0) / (count := int(counts.sum())), 2)
+        variance = np.maximum(square - mean * mean, 0)
+        kept = self._in_order() if self._keeps_transitions else None
+        return Generation(returns, lengths, count, mean, variance, kept)
+
+    def _in_order(self) -> Transitions:
+        batch, self._parts[_ANYONE] = Transitions.combine(self._parts[_ANYONE]), []
+        job = batch.notes[JOB]
         whole = (self._players[job] == batch.slot).nonzero()[0]
         return batch[whole[np.argsort(job[whole], kind="stable")]]

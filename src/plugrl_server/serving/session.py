@@ -6,7 +6,7 @@ import numpy as np
 
 from plugrl_protocol.conversation import Conversation
 from plugrl_protocol.errors import ProtocolError, Refusal
-from plugrl_protocol.messages import Assignment, Endings, Feedback, Infer
+from plugrl_protocol.messages import ASSIGN, Assignment, Endings, Feedback, Infer
 from plugrl_protocol.observation import Observation
 from plugrl_protocol.rows import MAX_ENVS, NO_ROWS, Rows, all_of, any_of, grown
 from plugrl_protocol.seeds import KEY_STRIDE, noise_keys
@@ -59,7 +59,9 @@ class Session:
 
     @property
     def is_stepping(self) -> bool:
-        return self.conversation.is_stepping
+        """Whether the client owes a message, as it does once it has an episode to start."""
+        talk = self.conversation
+        return talk.is_stepping or any_of((self._tickets > 0) & ~talk.in_episode)
 
     @property
     def has_tickets(self) -> bool:
@@ -107,7 +109,8 @@ class Session:
             self._tickets[started[: len(tickets)]] = tickets + 1
         elif not self._tickets[started].all():
             raise Refusal(
-                "This server assigns the episodes; start the client without a count of them"
+                "This server assigns the episodes: use a client that supports "
+                f"{ASSIGN}, and start it without a count of them"
             )
 
     def assign(self, group: int) -> Assignment | None:
