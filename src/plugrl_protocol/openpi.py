@@ -21,15 +21,20 @@ LIBERO = {
 _OURS = frozenset(("message_type", "env_indices", "step_ids"))
 
 
+class BadRequest(ProtocolError):
+    """Faulty, but plainly an openpi client's, so that it is told why in that protocol's way."""
+
+
 def is_bare(message: Any) -> bool:
     """Whether a decoded message is openpi's rather than ours."""
     return isinstance(message, dict) and _OURS.isdisjoint(message)
 
 
 def flat_keys(observation: Observation) -> dict[str, str]:
-    """Each part under its own name."""
+    """Each part under its own name. An empty prompt would displace the server's default one."""
     keys = {key: f"states.{key}" for key in observation.states}
-    return keys | {key: f"images.{key}" for key in observation.images} | {PROMPT: TEXT}
+    keys |= {key: f"images.{key}" for key in observation.images}
+    return keys | {PROMPT: TEXT} if (observation.texts(1) != "").any() else keys
 
 
 def encode_requests(observation: Observation, count: int, keys: Mapping[str, str]) -> list[bytes]:
@@ -52,29 +57,37 @@ def encode_requests(observation: Observation, count: int, keys: Mapping[str, str
 
 
 def read_request(message: dict[Any, Any]) -> Observation:
-    """As a batch of one. An array is an image if it is uint8 with three axes."""
-    nested = [message[key] for key in ("images", "states") if isinstance(message.get(key), dict)]
-    images: dict[str, np.ndarray] = {}
-    states: dict[str, np.ndarray] = {}
+    """As a batch of one. Outside `images` and `states`, uint8 with three axes is an image."""
+    parts: dict[str, dict[str, np.ndarray]] = {"images": {}, "states": {}}
+    nested = [(kind, message[kind]) for kind in parts if isinstance(message.get(kind), dict)]
     text = None
-    for key, value in [item for part in (message, *nested) for item in part.items()]:
-        if not isinstance(key, str):
-            raise ProtocolError("the keys of an observation must be strings")
-        if key in (PROMPT, TEXT) and isinstance(value, str | bytes | np.ndarray):
-            text = str(np.asarray(value).astype(str).flat[0]) if np.size(value) else None
-        elif isinstance(value, np.ndarray | np.number | np.bool_ | list | int | float):
-            array = _numbers(key, value)
-            name = (
-                LIBERO[key].partition(".")[2] if key in LIBERO else key.removeprefix("observation/")
-            )
-            is_image = array.dtype == np.uint8 and array.ndim == 3
-            (images if is_image else states)[name] = np.atleast_1d(array)[None]
-    if not (images or states or text):
-        raise ProtocolError("a message lacks message_type, and is no openpi observation either")
-    return checks.observation(images, states, text, 1)
+    try:
+        for kind, values in [(None, message), *nested]:
+            for key, value in values.items():
+                if not isinstance(key, str):
+                    raise ProtocolError("the keys of an observation must be strings")
+                if key in (PROMPT, TEXT) and isinstance(value, str | bytes):
+                    text = value.decode(errors="replace") if isinstance(value, bytes) else value
+                elif isinstance(value, np.ndarray | np.number | np.bool_ | list | int | float):
+                    array = np.atleast_1d(_array(key, value))
+                    if array.dtype.kind != "U":
+                        is_image = array.dtype == np.uint8 and array.ndim == 3
+                        part = parts[kind or ("images" if is_image else "states")]
+                        part[_our_name(key)] = array[None]
+                    elif key in (PROMPT, TEXT) and array.size:
+                        text = array.flat[0]
+        if any(parts.values()) or text:
+            return checks.observation(parts["images"], parts["states"], text and str(text), 1)
+    except ProtocolError as error:
+        raise BadRequest(str(error)) from None
+    raise ProtocolError("a message lacks message_type, and is no openpi observation either")
 
 
-def _numbers(key: str, value: Any) -> np.ndarray:
+def _our_name(key: str) -> str:
+    return LIBERO[key].rpartition(".")[2] if key in LIBERO else key.removeprefix("observation/")
+
+
+def _array(key: str, value: Any) -> np.ndarray:
     try:
         return np.asarray(value)
     except ValueError:
@@ -87,7 +100,7 @@ def encode_reply(actions: np.ndarray, seconds: float) -> bytes:
 
 def decode_reply(frame: bytes) -> np.ndarray:
     reply = unpack(frame)
-    actions = _numbers("actions", reply.get("actions")) if isinstance(reply, dict) else None
+    actions = _array("actions", reply.get("actions")) if isinstance(reply, dict) else None
     if actions is None or actions.dtype.kind not in "biuf" or not actions.ndim:
         raise PlugRLError("The openpi server's reply has no array of actions")
     return actions

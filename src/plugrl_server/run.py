@@ -16,13 +16,14 @@ from plugrl_protocol.common.run_folder import RunFolder
 from plugrl_protocol.errors import PlugRLError, ProtocolError, printable
 from plugrl_protocol.messages import Infer
 from plugrl_protocol.observation import Observation
+from plugrl_protocol.spaces import ActionSpace
 from plugrl_server import checkpoints
 from plugrl_server.algorithm.base import Transitions
 from plugrl_server.algorithm.configs import DummyConfig, EvalConfig
 from plugrl_server.archive import Archive
 from plugrl_server.config import ServerConfig
 from plugrl_server.metrics import Metrics, Row
-from plugrl_server.policy.base import Actor, EnvDescription
+from plugrl_server.policy.base import Actor, EnvDescription, Inputs
 from plugrl_server.policy.configs import Occasion
 from plugrl_server.serving.buffer import Source
 from plugrl_server.serving.episodes import Episodes
@@ -53,7 +54,9 @@ class Run:
         path = algo.policy_checkpoint_path
         saved = archive.resumed or (checkpoints.find(path) if path else None)
         self._policy = config.policy.start(Occasion(algo, self._seed, saved, self.is_repeatable))
-        self._id = self._identify()
+        self._id, self._unused_policy = self._identify(), self._policy.metadata()
+        self._env_actions: dict[str, ActionSpace | None] = {}
+        """Those of the latest env, under what it observes."""
 
         is_eval = isinstance(algo, EvalConfig)
         self.assigns = algo.assign_episodes if is_eval else algo.assigns
@@ -91,7 +94,8 @@ class Run:
             "server": "plugrl",
             "server_version": _VERSION,
             "algorithm": self._algo.name,
-            **self._policy.metadata(),
+            # The shape that a guest has given it lasts only until an env comes.
+            **(self._unused_policy if self._is_unused else self._policy.metadata()),
             "training": self._algo.trains,
             "run_id": self._id,
             "assignment_seed": self._seed if self._episodes.assigns else None,
@@ -121,6 +125,7 @@ class Run:
             self._start_afresh_if_unused()
             raise
         self._sessions += 1
+        self._env_actions = {str(Inputs.of(infer.fresh.observation)): space}
         self.buffer.admit(announced)
         if self._metrics is None or (self._sessions == 1 and not self._has_data):  # After a stray.
             self._begin(announced.env if announced else None)
@@ -144,7 +149,9 @@ class Run:
         return Guest(number, self._episodes.seeds_of(np.array([~number])))
 
     def actor_for_guest(self, observation: Observation) -> Actor:
-        return self._policy.actor_for(EnvDescription("the openpi request", observation, None))
+        """One that observes what the envs do is taken to act as they do, and joins their batch."""
+        space = self._env_actions.get(str(Inputs.of(observation)))
+        return self._policy.actor_for(EnvDescription("the openpi request", observation, space))
 
     def release(self, session: Session | Guest) -> None:
         self._sessions -= isinstance(session, Session)
@@ -154,9 +161,13 @@ class Run:
         except Exception:
             client_log.exception("The policy failed to forget a client")
 
+    @property
+    def _is_unused(self) -> bool:
+        return not (self._sessions or self._has_data or self._archive.resumed)
+
     def _start_afresh_if_unused(self) -> None:
         """A stray first client must not leave a policy that fits none of the real ones."""
-        if not (self._sessions or self._has_data or self._archive.resumed):
+        if self._is_unused:
             self._policy.forget_shape()
             self._training.learner = None
 

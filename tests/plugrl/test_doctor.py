@@ -10,6 +10,7 @@ import time
 
 import pytest
 from machines import NO_EGL, NO_GL, Machine, needs_no_gpu
+from openpi_peers import OpenPiServer
 from support import PlainClient, stock_server, until
 
 from plugrl_env_client.catalog import FAMILIES
@@ -244,6 +245,14 @@ def test_a_server_that_is_starting_is_busy_and_not_at_fault(examine):
     with stock_server(list, process_request=healthy) as port:
         check = examine(f"127.0.0.1:{port} --connect-timeout 0.3")["server"]
     says(check, "warning", "is busy", "round trip")
+
+
+@slow
+def test_an_openpi_server_is_named_and_asked_for_nothing(examine):
+    with OpenPiServer(None, {"reset_pose": [0.5]}) as server:
+        check = examine(f"127.0.0.1:{server.port}")["server"]
+    says(check, "ok", "is an openpi server", "round trip")
+    assert not server.requests
 
 
 @slow

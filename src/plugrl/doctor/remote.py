@@ -16,7 +16,7 @@ from plugrl_env_client.runner.dial import dial, locate
 from plugrl_protocol import plain
 from plugrl_protocol.common import tcp
 from plugrl_protocol.errors import PlugRLError, ProtocolError
-from plugrl_protocol.messages import API_KEY_VARIABLE, NORMAL, PROTOCOL_VERSION
+from plugrl_protocol.messages import API_KEY_VARIABLE, NORMAL, OPENPI, PROTOCOL_VERSION
 from plugrl_protocol.switchboard import Switchboard
 
 _NAME, _WORK = ("server", "server_version"), ("policy", "algorithm", "device")
@@ -37,6 +37,7 @@ def check_server(host: str, port: int, timeout: float) -> Iterator[Finding]:
     else:
         about, trip = _read(greeting, where), _round_trip_ms(uri)
         name = " ".join(about[key] for key in _NAME if key in about) or "a server"
+        name = "an openpi server" if name == OPENPI else name
         what = ", ".join([f"is {name}", *(f"{key} {about[key]}" for key in _WORK if key in about)])
     finally:
         board.close(NORMAL)

@@ -62,9 +62,11 @@ class Link:
         offered = self.metadata.get("features")
         self.features = set(map(str, offered)) if isinstance(offered, list) else set()
         self._packs, self._openpi = PACKED in self.features, None
-        if OPENPI in self.metadata:
+        if OPENPI in self.metadata and self.metadata.get("server") == OPENPI:
             is_libero = env_id == "libero-v1"
-            self._openpi = OpenPi(config, is_libero, action_shape, self._write, self._next_frame)
+            self._openpi = OpenPi(
+                config, is_libero, action_shape, self._write, self._next_frame, on_wait
+            )
             self.features = {REUSE, GROUPS}
             # All that tells one such server from another.
             self.metadata["run_id"] = hashlib.sha256(pack(self.metadata)).hexdigest()[:16]

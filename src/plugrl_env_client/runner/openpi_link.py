@@ -1,6 +1,7 @@
 """Plays our side of a conversation against an openpi server, which takes one row at a time."""
 
 import collections
+import time
 from collections.abc import Callable
 
 import numpy as np
@@ -12,8 +13,7 @@ from plugrl_protocol.messages import Action, Feedback, Infer
 from plugrl_protocol.observation import Observation
 
 _LIBERO_REPLAN_STEPS = 5
-_IN_FLIGHT = 2
-"""Keeps the server busy. More could bury the answers to its pings, and it would hang up."""
+_TICK_S = 0.1
 
 
 class OpenPi:
@@ -24,7 +24,9 @@ class OpenPi:
         action_shape: tuple[int, ...],
         send: Callable[[list[bytes]], None],
         receive: Callable[[], bytes],
+        on_wait: Callable[[], None],
     ) -> None:
+        self._on_wait = on_wait
         self._shape, self._send, self._receive = action_shape, send, receive
         options = config.openpi
         is_libero = options.preset == "libero" or (options.preset is None and is_libero)
@@ -36,7 +38,7 @@ class OpenPi:
         """By slot, the request for the observation that it stands at."""
         self._asked: collections.deque[Infer] = collections.deque()
         self._unsent: collections.deque[bytes] = collections.deque()
-        self._in_flight = 0
+        self._is_due = False
 
     def send(self, feedback: Feedback | None, infer: Infer | None) -> None:
         if feedback is not None:
@@ -50,10 +52,15 @@ class OpenPi:
 
     def receive(self) -> Action:
         infer, chunks = self._asked.popleft(), []
+        tick_at = time.monotonic() + _TICK_S
         for _ in range(infer.rows.count):
             chunks.append(self._fitted(openpi.decode_reply(self._receive()))[: self.replan_steps])
-            self._in_flight -= 1
+            self._is_due = False
             self._pump()
+            # Many rows take long though no reply does, and the worker must not seem hung.
+            if (now := time.monotonic()) > tick_at:
+                tick_at = now + _TICK_S
+                self._on_wait()
         horizon = min(map(len, chunks))
         return Action(np.stack([chunk[:horizon] for chunk in chunks], axis=1), infer.group)
 
@@ -63,9 +70,10 @@ class OpenPi:
         self._standing.update(zip(slots.tolist(), requests, strict=True))
 
     def _pump(self) -> None:
-        while self._unsent and self._in_flight < _IN_FLIGHT:
+        """Never ahead: a server with a request at hand reads no pong, and then hangs up on us."""
+        if self._unsent and not self._is_due:
             self._send([self._unsent.popleft()])
-            self._in_flight += 1
+            self._is_due = True
 
     def _fitted(self, actions: np.ndarray) -> np.ndarray:
         if not len(actions) or actions[0].size != np.prod(self._shape):

@@ -5,22 +5,27 @@ import numpy as np
 from plugrl_protocol.observation import Observation
 from plugrl_protocol.rows import MAX_ENVS, Rows
 from plugrl_protocol.seeds import KEY_STRIDE
-from plugrl_server.policy.base import ENV, START, Actor, Arrays
+from plugrl_server.policy.base import ENV, START, TICKET, Actor, Arrays
 from plugrl_server.policy.callables import WholeInputs
 
 ONE_ROW = Rows.span(0, 1)
+_NO_TICKET = np.array([-1])
 
 
 class Guest:
     """Offers what the server needs of a `Session`. To a policy it is one env in one episode."""
 
-    process_id, has_tickets, held_bytes = 0, False, 0
+    process_id, has_tickets = 0, False
     actor: Actor
 
     def __init__(self, number: int, key: np.ndarray) -> None:
         self.envs, self._key = np.array([number * MAX_ENVS]), key.astype(np.uint32)
         self.is_stepping, self._is_new = True, True
         self._inputs: Arrays = {}
+
+    @property
+    def held_bytes(self) -> int:
+        return sum(x.nbytes for x in self._inputs.values())
 
     def ask(self, actor: Actor, observation: Observation) -> None:
         self.actor, wanted, states = actor, actor.inputs.states, observation.states
@@ -31,7 +36,7 @@ class Guest:
             name: np.atleast_1d(x) for name, x in actor.inputs.select(observation).items()
         }
         if actor.knows_rows:
-            self._inputs |= {ENV: self.envs, START: np.array([self._is_new])}
+            self._inputs |= {ENV: self.envs, START: np.array([self._is_new]), TICKET: _NO_TICKET}
         self.is_stepping = False
 
     def inputs(self, rows: Rows) -> tuple[Arrays, np.ndarray]:

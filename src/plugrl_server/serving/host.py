@@ -183,6 +183,7 @@ class Host(Generic[SessionT]):
     def _blame(self, peer: Peer[SessionT], error: Exception) -> None:
         """End the connection that `error` arose from. A traceback stays on this side."""
         why = printable(str(error))
+        peer.speaks_openpi |= isinstance(error, openpi.BadRequest) and peer.session is None
         if isinstance(error, ProtocolError):
             self._dismiss(peer, f"broke the protocol: {why}", messages.RESYNC, why=why)
         elif isinstance(error, Refusal):

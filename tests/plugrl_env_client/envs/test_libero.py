@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from libero_assets import libero_assets
 from numpy.testing import assert_allclose, assert_array_equal
+from openpi_peers import OpenPiServer
 from PIL import Image
 from robosuite_reference import (
     in_fresh_process,
@@ -162,3 +163,24 @@ def test_one_command_covers_a_suite_over_workers(shell, dummy_port):
     assert shell.episodes("a", "task", "stored_start") == expected
     summary = shell.json("a/summary.json")
     assert all(name in str(summary) for name in [*names, "hf-libero", "robosuite", "mujoco"])
+
+
+@pytest.mark.slow
+def test_an_openpi_server_gets_its_libero_keys_every_five_steps(shell):
+    rise = np.tile([0, 0, 1.0, 0, 0, 0, -1], (10, 1))
+    flags = "--env.task-suite-name libero_goal --total-episodes 2 --env.max-episode-steps 6"
+    with OpenPiServer(lambda request: rise) as server:
+        shell.client(server.port, f"{COMMAND} {flags} --exp-name a").wait()
+    tasks = suite_tasks("libero_goal")[:2]
+    assert shell.episodes("a", "task", "length") == [(task.name, 6) for task in tasks]
+    prompts = [request.pop("prompt") for request in server.requests]
+    assert prompts == [task.instruction for task in tasks for _ in range(2)]
+    for request in server.requests:
+        assert {key: (x.dtype.name, x.shape) for key, x in request.items()} == {
+            "observation/image": ("uint8", (224, 224, 3)),
+            "observation/wrist_image": ("uint8", (224, 224, 3)),
+            "observation/state": ("float64", (8,)),
+        }
+    before, after = server.requests[:2]
+    assert after["observation/state"][2] > before["observation/state"][2] + 0.01
+    assert (after["observation/wrist_image"] != before["observation/wrist_image"]).any()
