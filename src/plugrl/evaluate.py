@@ -17,13 +17,16 @@ from plugrl_env_client.utils.registration import FAMILIES, Family
 from plugrl_protocol.common.command import HELP, UsageError, parse, specialized
 from plugrl_protocol.common.console import show
 from plugrl_protocol.common.json_files import read_json
+from plugrl_protocol.common.plugins import import_file
 from plugrl_protocol.common.run_folder import RUNS, OutputOptions
 from plugrl_protocol.errors import PlugRLError
 from plugrl_server import checkpoints
 from plugrl_server.algorithm.configs import EvalConfig
 from plugrl_server.config import ServerConfig
 from plugrl_server.device import require_jax
-from plugrl_server.policy.configs import NetworkConfig
+from plugrl_server.policy.base import Policy
+from plugrl_server.policy.configs import NetworkConfig, Occasion
+from plugrl_server.registry import POLICIES
 from plugrl_server.serving.options import Limits
 
 ABOUT = "Score a run's latest checkpoint on the env that it was trained on."
@@ -39,6 +42,23 @@ class ActingOptions:
     """Take the most likely action instead of sampling."""
     device: Literal["auto", "cpu", "cuda", "gpu"] = "auto"
     """Where the policy runs. `auto` takes the GPU if there is one."""
+    plugin: Path | None = None
+    """The FILE.py that registers the checkpoint's policy, if that is your own."""
+
+
+@dataclass
+class SavedPolicy(NetworkConfig):
+    plugin: Path | None = None
+
+    def start(self, occasion: Occasion) -> Policy:
+        assert occasion.saved is not None
+        if self.plugin:
+            import_file(self.plugin.expanduser().resolve(), "policy")
+        if (name := occasion.saved.policy.name) not in POLICIES.entries:
+            raise PlugRLError(
+                f"{occasion.saved.path} holds a {name}; name its file with --policy.plugin FILE.py"
+            )
+        return super().start(occasion)
 
 
 @dataclass(kw_only=True)
@@ -76,7 +96,7 @@ def evaluate(args: Sequence[str]) -> None:
     if not family.env_class.rows_interact:
         config.num_envs = min(config.num_envs, config.episodes_of(0))
 
-    policy = NetworkConfig(**vars(config.policy))
+    policy = SavedPolicy(**vars(config.policy))
     require_jax(policy)
     server = ServerConfig(
         exp_name=config.exp_name,

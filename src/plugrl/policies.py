@@ -1,6 +1,7 @@
 """`plugrl.load_policy`."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,9 @@ from plugrl_protocol.seeds import EpisodeSeeds
 from plugrl_server import checkpoints
 from plugrl_server.algorithm.configs import EvalConfig
 from plugrl_server.device import require_jax
+from plugrl_server.policy.base import STATE
 from plugrl_server.policy.configs import NetworkConfig, Occasion
+from plugrl_server.registry import POLICIES
 
 
 class LoadedPolicy:
@@ -27,11 +30,18 @@ class LoadedPolicy:
 
         `seeds` decide each row's noise.
         """
-        inputs = self._model.inputs.select(self._read(observation))
-        if not (count := len(next(iter(inputs.values())))):
-            raise PlugRLError("The batch has no observations")
+        seen, wanted = self._read(observation), self._model.inputs
+        parts = [x for key, x in seen.images.items() if key in wanted.images]
+        parts += [x for key, x in seen.states.items() if key in wanted.states]
+        if len(sizes := sorted({len(x) for x in parts})) > 1 or sizes == [0]:
+            raise PlugRLError(f"Each part of a batch needs the same rows, at least 1, not {sizes}")
+        inputs, count = wanted.select(seen), sizes[0]
+        if any(x.dtype != np.uint8 for name, x in inputs.items() if name != STATE):
+            raise PlugRLError("The policy takes images as uint8, from 0 to 255")
         if seeds is None:
             seeds, self._rows = self._seeds_of(self._rows + np.arange(count)), self._rows + count
+        elif np.shape(seeds) != (count,):
+            raise PlugRLError(f"seeds needs a number for each of the {count} rows")
         chunk, _ = self._model.act(inputs, np.asarray(seeds).astype(np.uint32))
         return np.array(chunk.swapaxes(0, 1))
 
@@ -39,13 +49,14 @@ class LoadedPolicy:
         wanted = self._model.inputs
         if isinstance(given, Observation):
             return given
-        if not isinstance(given, dict):
+        if not isinstance(given, Mapping):
             if len(wanted.states) + len(wanted.images) > 1 or np.ndim(given) < 2:
                 raise PlugRLError(f"The policy takes a batch, with {wanted} in each row")
             given = dict.fromkeys([*wanted.states, *wanted.images], given)
-        parts = [given.get(kind, {}) | given for kind in ("images", "states")]
+        flat = {k: x for k, x in given.items() if k != "text" and not isinstance(x, Mapping)}
         images, states = (
-            {k: np.asarray(x) for k, x in part.items() if not isinstance(x, dict)} for part in parts
+            {k: np.asarray(x) for k, x in {**flat, **given.get(kind, {})}.items()}
+            for kind in ("images", "states")
         )
         return Observation(
             {k: x for k, x in images.items() if x.ndim == 4},
@@ -58,7 +69,9 @@ def load_policy(
 ) -> LoadedPolicy:
     """The checkpoint in a step folder, or the latest of a run folder, on JAX's default device."""
     require_jax(config := NetworkConfig(deterministic=deterministic))
-    saved = checkpoints.find(Path(path))
+    saved = checkpoints.find(Path(path).expanduser())
+    if (name := saved.policy.name) not in POLICIES.entries:
+        raise PlugRLError(f"{saved.path} holds a {name}; import the plugin that registers it first")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
     from plugrl_server.policy.network_source import NetworkPolicy

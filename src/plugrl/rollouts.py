@@ -1,7 +1,7 @@
 """`plugrl.rollout`."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from plugrl_env_client.runner.results import EPISODES, SUMMARY
 from plugrl_protocol.common.command import Signals
 from plugrl_protocol.common.json_files import read_blocks, read_json
 from plugrl_protocol.common.run_folder import RUNS
+from plugrl_protocol.errors import PlugRLError, unknown_name
 
 Fields = dict[str, Any] | None
 
@@ -40,16 +41,29 @@ def rollout(
     """Run the env client against a server. The arguments are its flags, grouped as they are."""
     family = catalog.find_family(env_id)
     catalog.require_installed(family)
-    # A spawned worker would run a script without a `__main__` guard all over again.
+    # It starts at once, and an env's exception reaches the caller and its debugger.
     alone: Any = {"start_method": "inline"} if flags.get("num_procs", 1) == 1 else {}
-    config = ClientConfig(
-        env=family.config_class(**env or {}),
-        runner=RunnerConfig(**alone | (runner or {})),
-        recorder=RecorderConfig(**recorder or {}),
-        openpi=OpenPiConfig(**openpi or {}),
-        **flags,
-    )
+    groups = {
+        "env": _build(family.config_class, env, "env setting"),
+        "runner": _build(RunnerConfig, alone | (runner or {}), "runner setting"),
+        "recorder": _build(RecorderConfig, recorder, "recorder setting"),
+        "openpi": _build(OpenPiConfig, openpi, "openpi setting"),
+    }
+    config = _build(ClientConfig, flags | groups, "argument")
     run_client(family, config, Signals(), quiet=True)
     folder = (RUNS / str(config.exp_name)).resolve()
+    if not (folder / SUMMARY).exists():
+        raise PlugRLError("The server finished its run before any episode was played")
     rows = itertools.chain.from_iterable(read_blocks(folder / EPISODES, dict[str, Any]))
     return Result(read_json(folder / SUMMARY), sorted(rows, key=lambda row: row["episode"]), folder)
+
+
+def _build(config_class: Any, given: Fields, kind: str) -> Any:
+    types = {field.name: field.type for field in fields(config_class)}
+    values = dict(given or {})
+    for name, value in values.items():
+        if name not in types:
+            raise unknown_name(kind, name, types)
+        if isinstance(value, str) and types[name] in (Path, Path | None):
+            values[name] = Path(value)
+    return config_class(**values)

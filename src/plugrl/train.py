@@ -19,7 +19,7 @@ from plugrl_protocol.errors import PlugRLError, unknown_name
 from plugrl_server.cli import choose, split_words
 from plugrl_server.config import AlgorithmT, PolicyT, ServerConfig, ServingOptions
 from plugrl_server.device import require_jax
-from plugrl_server.registry import ALGORITHMS
+from plugrl_server.registry import ALGORITHMS, plugin_file
 from plugrl_server.serving.options import Limits
 
 ABOUT = "Train a policy on an env, with a server and its clients on this machine."
@@ -49,10 +49,10 @@ def train(args: Sequence[str]) -> None:
     words, flags = split_words(args[1:])
     has_variant = words[1:] not in ([], ["default"])
     chosen = choose(ALGORITHMS, words or ["ppo"])
+    names = ALGORITHMS.names(lambda x: x.trains)
+    about = f"{ABOUT} After the env id, name an algorithm: {names}, or a FILE.py of your own."
     if not chosen.trains:
-        raise unknown_name(
-            "training algorithm", chosen.name, ALGORITHMS.names(lambda x: x.trains).split(", ")
-        )
+        raise unknown_name("training algorithm", chosen.name, names.split(", "))
     if chosen.assigns and family.env_class.rows_interact:
         others = ALGORITHMS.names(lambda x: x.trains and not x.assigns)
         raise PlugRLError(
@@ -68,7 +68,7 @@ def train(args: Sequence[str]) -> None:
         default = TrainConfig(env=env, policy=policy, algo=algo, **sizes)
         schema = specialized(TrainConfig, family.config_class, policy, algo)
         return parse(
-            schema, flags, f"plugrl train {family.uid}", default=default, description=ABOUT
+            schema, flags, f"plugrl train {family.uid}", default=default, description=about
         )
 
     # The defaults depend on the task, which is itself a flag.
@@ -84,4 +84,6 @@ def train(args: Sequence[str]) -> None:
         runner = replace(runner, seed=config.seed or 0)
     server = share_of(ServerConfig, config, port=0)
     run_pair(server, family, share_of(ClientConfig, config, runner=runner))
-    show(f"The run is in {RUNS / name}. Score it with: plugrl eval {shlex.quote(str(RUNS / name))}")
+    plugin = plugin_file(config.policy)
+    score = ["plugrl", "eval", str(RUNS / name), *["--policy.plugin", str(plugin)] * bool(plugin)]
+    show(f"The run is in {RUNS / name}. Score it with: {shlex.join(score)}")

@@ -7,12 +7,10 @@ import time
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from plugrl_protocol.common.console import progress_bar, say
 from plugrl_protocol.common.json_files import json_encoder, recover_rows, write_whole
 from plugrl_protocol.common.row_file import RowFile
-from plugrl_server.config import ServingOptions
+from plugrl_server.config import ServerConfig
 from plugrl_server.tracking import Tracker
 
 _log = logging.getLogger(__name__)
@@ -33,12 +31,13 @@ _COLUMNS = {
 
 class Metrics:
     def __init__(
-        self, folder: Path, options: ServingOptions, step: int, total: int | None, run_id: str
+        self,
+        folder: Path,
+        options: ServerConfig[Any, Any],
+        step: int,
+        total: int | None,
+        run_id: str,
     ) -> None:
-        self._tracker = None
-        if options.track.enabled:
-            settings = msgspec.json.decode(json_encoder.encode(options))
-            self._tracker = Tracker(options.track, folder, run_id, settings)
         # Rows past the checkpoint that is being resumed describe updates that no longer count.
         if kept := list(recover_rows(folder / METRICS)):
             rows = [row for row in kept if row.get("step", 0) <= step]
@@ -48,9 +47,15 @@ class Metrics:
         self._events = _EventFile(folder / TENSORBOARD, step) if has_tensorboard else None
         self._bar = progress_bar(total, "steps", options.show_progress_bar, step)
         self._table = _Table(total) if options.show_metric_table else None
+        # Without training, the id stands for the weights, which many runs may share.
+        self._tracker = Tracker.start(
+            options.track, folder, run_id if options.algo.trains else None
+        )
 
     def write(self, row: Row) -> None:
-        self._file.append(json_encoder.encode(row) + b"\n")
+        # A plugin's numbers may be NumPy's or JAX's.
+        row = {key: x if isinstance(x, int | None) else float(x) for key, x in row.items()}
+        self._file.append(line := json_encoder.encode(row) + b"\n")
         try:
             if self._events:
                 self._events.write(row)
@@ -58,7 +63,7 @@ class Metrics:
             _log.warning("TensorBoard gets no more rows: %s", error)
             self._events = None
         if self._tracker:
-            self._tracker.write(row)
+            self._tracker.write(line)
         if (reward := row["rollout/reward"]) is not None:
             self._bar.set_postfix_str(f"return {reward:.5g}", refresh=False)
         self._bar.update(int(row["step"] or 0) - self._bar.n)
@@ -67,11 +72,13 @@ class Metrics:
 
     def close(self) -> None:
         self._bar.close()
-        if self._tracker:
-            self._tracker.close()
-        self._file.close()
-        if self._events:
-            self._events.close()
+        try:
+            self._file.close()
+            if self._events:
+                self._events.close()
+        finally:
+            if self._tracker:
+                self._tracker.close()
 
 
 class _Table:

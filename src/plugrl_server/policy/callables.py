@@ -20,6 +20,8 @@ from plugrl_server.policy.configs import CallableConfig
 
 _ABOUT_ROWS = {"env_ids": ENV, "episode_starts": START}
 _OPTIONAL = (*_ABOUT_ROWS, "seeds", "action_space")
+_LONGEST_TEXT = 2**14
+"""Each row of a batch takes the room of its longest text."""
 
 
 def load_target(target: str) -> Callable[..., Any]:
@@ -34,10 +36,36 @@ def load_target(target: str) -> Callable[..., Any]:
         found: Any = functools.reduce(getattr, name.split("."), module)
     except AttributeError:
         raise PlugRLError(f"{where} has no {name}") from None
-    found = found() if isinstance(found, type) else found
-    if not callable(found):
-        raise PlugRLError(f"{target} is a {type(found).__name__}, which cannot be called")
+    if isinstance(found, type):
+        _require_takes(found, f"{target} must be built without arguments")
+        return found()
     return found
+
+
+def _require_takes(call: Any, rule: str, *args: object, **keywords: object) -> None:
+    try:
+        inspect.signature(call).bind(*args, **keywords)
+    except TypeError as error:
+        raise PlugRLError(f"{rule}: {error}") from None
+    except ValueError:  # Compiled code may have no signature.
+        pass
+
+
+def _asked_for(call: Any, name: str) -> set[str]:
+    """The optional arguments that `call` names. It must need no others."""
+    if not callable(call):
+        raise PlugRLError(f"{name} was given a {type(call).__name__}, which cannot be called")
+    try:
+        named = inspect.signature(call).parameters
+    except ValueError:
+        return set()
+    # A PyTorch module's own `__call__` takes anything, and passes it on.
+    if hasattr(call, "forward") and any(x.kind is x.VAR_KEYWORD for x in named.values()):
+        return _asked_for(call.forward, name)
+    asked = named.keys() & _OPTIONAL
+    rule = f"{name} calls with the observation, and on request {', '.join(_OPTIONAL)}"
+    _require_takes(call, rule, None, **dict.fromkeys(asked))
+    return asked
 
 
 @dataclass(frozen=True)
@@ -56,18 +84,24 @@ class WholeInputs(Inputs):
         if {name: x.shape[1:] for name, x in selected.items()} != {k: s for k, s, _ in self.layout}:
             raise self._misfit(observation)
         for name, _, dtype in self.layout:
-            selected[name] = x = selected[name].astype(dtype, copy=False)
+            if not np.can_cast((x := selected[name]).dtype, dtype, "same_kind"):
+                raise Refusal(f"The {name.replace('/', ' ', 1)} changed from {dtype} to {x.dtype}")
+            selected[name] = x = x.astype(dtype, copy=False)
             if x.dtype.kind == "f" and not np.isfinite(x).all():
                 raise Refusal(f"The {name.replace('/', ' ', 1)} is not finite")
-        text = observation.text
-        return selected | {"text": np.array("" if text is None else text, object)}
+        text = np.array("" if observation.text is None else observation.text, object)
+        if max(map(len, text.flat), default=0) > _LONGEST_TEXT:
+            raise Refusal(f"A text is longer than {_LONGEST_TEXT:,} characters")
+        return selected | {"text": text}
 
 
 class CallableActor(Actor):
     def __init__(self, policy: "CallablePolicy", inputs: Inputs, space: ActionSpace | None) -> None:
         self.inputs, self._space, self._policy = inputs, space, policy
-        self.horizon = policy.config.action_horizon or 1
-        self.row_bytes = inputs.row_bytes(self.horizon, space or ActionSpace.assumed(1, False))
+        self.horizon = 1
+        """The longest chunk so far."""
+        longest = policy.config.action_horizon or 1
+        self.row_bytes = inputs.row_bytes(longest, space or ActionSpace.assumed(1, False))
         self.knows_rows = self.is_stateful = bool(policy.asks_for & _ABOUT_ROWS.keys())
 
     def act(self, inputs: Arrays, keys: np.ndarray) -> tuple[np.ndarray, Arrays]:
@@ -81,7 +115,10 @@ class CallableActor(Actor):
         more = {name: inputs[key].copy() for name, key in _ABOUT_ROWS.items() if key in inputs}
         more |= {"seeds": keys.copy(), "action_space": self._space}  # type: ignore[dict-item]
         policy = self._policy
-        given = policy.call(observation, **{name: more[name] for name in policy.asks_for})
+        try:
+            given = policy.call(observation, **{name: more[name] for name in policy.asks_for})
+        except (PlugRLError, SystemExit) as error:  # These would end the server, or be sent on.
+            raise RuntimeError(f"{policy.config.name} raised {error!r}") from error
         chunk = self._checked(np.asarray(given), len(keys))[:, : policy.config.action_horizon]
         self.horizon = max(self.horizon, chunk.shape[1])
         return chunk.swapaxes(0, 1), {}
@@ -95,7 +132,9 @@ class CallableActor(Actor):
         has_axes = actions.ndim >= 2 and len(actions) == count and actions.shape[1] > 0
         if not has_axes or (space and actions.shape[2:] != space.shape):
             wanted = ", ".join(map(str, [count, "horizon", *(space.shape if space else ["..."])]))
-            raise Refusal(f"{name} returned shape {list(actions.shape)}, not [{wanted}]")
+            is_single = space is not None and actions.shape == (count, *space.shape)
+            hint = "; for one action a call, return actions[:, None]" * is_single
+            raise Refusal(f"{name} returned shape {list(actions.shape)}, not [{wanted}]{hint}")
         if (
             not np.can_cast(actions.dtype, np.float64, "same_kind")
             or not np.isfinite(actions).all()
@@ -103,9 +142,12 @@ class CallableActor(Actor):
             raise Refusal(f"{name} returned {actions.dtype} actions that are not finite numbers")
         if space and space.discrete:
             low, high = space.bounds()
-            if ((actions < low) | (actions > high)).any():
+            if ((actions < low) | (actions > high) | (actions % 1 != 0)).any():
                 raise Refusal(f"{name} returned an action that is not {space}")
-        return actions if actions.dtype.kind in "biuf" else actions.astype(np.float32)
+            return actions.astype(np.int64, copy=False)
+        # With no space to go by, whole numbers may be choices.
+        is_kept = actions.dtype == np.float64 or (not space and actions.dtype.kind in "iu")
+        return actions if is_kept else actions.astype(np.float32, copy=False)
 
 
 class CallablePolicy(Policy):
@@ -113,9 +155,7 @@ class CallablePolicy(Policy):
 
     def __init__(self, config: CallableConfig) -> None:
         self.config, self.call = config, config.make()
-        # A PyTorch module's own `__call__` takes anything.
-        signature = inspect.signature(getattr(self.call, "forward", self.call))
-        self.asks_for = signature.parameters.keys() & _OPTIONAL
+        self.asks_for = _asked_for(self.call, config.name)
         self._actors: dict[object, CallableActor] = {}
 
     def actor_for(self, env: EnvDescription) -> Actor:

@@ -14,7 +14,7 @@ from plugrl_server.config import ServerConfig
 from plugrl_server.policy.base import Arrays
 from plugrl_server.run import Run
 from plugrl_server.serving.guest import ONE_ROW, Guest
-from plugrl_server.serving.host import NO_ACTIONS, TICK_S, Host, Peer, Request
+from plugrl_server.serving.host import NO_ACTIONS, TICK_S, Host, Peer, Request, client_log
 from plugrl_server.serving.session import Session
 
 _BATCH_WAIT_S = 0.01
@@ -108,17 +108,13 @@ class Server(Host[Client]):
             self._try(batch)
 
     def _try(self, batch: Batch) -> None:
-        """If the policy fails on a batch, each request is tried alone, so only the culprit goes."""
-        began = time.monotonic()
+        began, failure = time.monotonic(), None
         try:
             chunk, notes = self._act(batch)
         except Exception as error:
-            for request in batch:
-                if len(batch) == 1 or request.session.actor.is_stateful:
-                    self._blame(request.peer, error)
-                elif not request.peer.is_gone:
-                    self._try([request])
-            return None
+            failure = error  # Dealt with outside, or each later traceback would include this one.
+        if failure is not None:
+            return self._try_alone(batch, failure)
         # Slowly up and at once down, so that one compilation does not make the policy seem slow.
         self._act_s = min(time.monotonic() - began, 2 * self._act_s + _SLOW_ACT_S / 2)
         if len(batch) == 1:
@@ -128,6 +124,17 @@ class Server(Host[Client]):
             part = slice(start, start := start + request.rows.count)
             self._reply(request, chunk[:, part], {name: x[part] for name, x in notes.items()})
         return None
+
+    def _try_alone(self, batch: Batch, failure: Exception) -> None:
+        """So that only the culprit goes. A policy with state must not see a step twice."""
+        for request in batch:
+            if len(batch) == 1 or request.session.actor.is_stateful:
+                self._blame(request.peer, failure)
+            elif not request.peer.is_gone:
+                self._try([request])
+        if not any(request.peer.is_gone for request in batch):
+            problem = "The policy failed on %d requests together, and served each alone"
+            client_log.warning(problem, len(batch), exc_info=failure)
 
     def _act(self, batch: Batch) -> tuple[np.ndarray, Arrays]:
         if self._run.act_delay_s:
