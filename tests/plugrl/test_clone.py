@@ -10,14 +10,14 @@ from plugrl.clone import clone
 from plugrl.trajectories import Trajectories
 from plugrl_protocol.errors import PlugRLError
 
-AIM = PLUGINS / "aim_env.py"
+GOAL = PLUGINS / "goal_env.py"
 SMALL = "--algo.global-steps 600 --algo.learning-rate 0.01 --policy.hidden-dims 32"
 
 
 def record(shell, teacher, flags=""):
-    port = shell.server(f"python-policy eval --policy.target {AIM}:{teacher}").port
+    port = shell.server(f"python-policy eval --policy.target {GOAL}:{teacher}").port
     plan = f"--num-episodes 30 --runner.seed 0 --recorder.record-trajectory --exp-name {teacher}"
-    shell.client(port, f"{AIM} {plan} {flags}").wait()
+    shell.client(port, f"{GOAL} {plan} {flags}").wait()
     return shell.path(teacher)
 
 
@@ -42,7 +42,7 @@ def test_a_clone_matches_its_teacher_and_is_then_improved(shell, timid, algorith
 
     start = "--algo.policy-checkpoint-path runs/clone --algo.critic-warmup-steps 1024"
     sizes = "--num-envs 64 --algo.buffer-size 512 --algo.train-itrs 20 --algo.learning-rate 1e-3"
-    shell.run(f"plugrl train {AIM} {algorithm} finetune {start} {sizes} --exp-name tuned")
+    shell.run(f"plugrl train {GOAL} {algorithm} finetune {start} {sizes} --exp-name tuned")
     returns = [row["rollout/reward"] for row in shell.rows("tuned/metrics.jsonl")]
     assert returns[:3] == pytest.approx([3] * 3, abs=0.4)
     assert returns[-1] > 3.5

@@ -1,10 +1,10 @@
-"""Each algorithm learns `aim-v1`, on which a policy that does not look gets at most 0."""
+"""Each algorithm learns `goal-v1`, on which a policy that does not look gets at most 0."""
 
 import pytest
 from support import PLUGINS
 
 pytestmark = pytest.mark.slow
-TRAIN = f"plugrl train {PLUGINS / 'aim_env.py'}"
+TRAIN = f"plugrl train {PLUGINS / 'goal_env.py'}"
 QUICK = "--algo.learning-rate 3e-3 --algo.gamma 0.5 --policy.hidden-dims 32 --exp-name run"
 
 
