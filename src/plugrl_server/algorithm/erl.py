@@ -17,6 +17,7 @@ from plugrl_server.algorithm.generation import Generation
 from plugrl_server.algorithm.replay import Replay
 from plugrl_server.policy.layers import Tensors
 from plugrl_server.policy.model import Model
+from plugrl_server.policy.network import Weights
 
 _LEAD_MEMORY = 0.7
 
@@ -79,7 +80,7 @@ class ERL(Evolution):
             raise
 
     def tell(self, members: np.ndarray, fitness: np.ndarray) -> np.ndarray:
-        state, weights = self.state, self.model.weights._replace(params=self.state.params)
+        state, weights = self.state, Weights(self.state.params, self.moments)
         params, soft, metrics = self._update(weights, state.soft, self._due, self.rng)
         members = np.vstack(
             [breed(members, fitness, self.config, self.rng), self.actor.flatten(params)]

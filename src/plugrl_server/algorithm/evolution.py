@@ -1,6 +1,5 @@
 """What evolutionary algorithms share: ask for members, score them, tell. Higher is better."""
 
-import jax
 import numpy as np
 
 from plugrl_server.algorithm.base import Jobs, Learner
@@ -16,11 +15,13 @@ class Evolution(Learner):
     """A generation's members follow from the state and its number, so a resume finds them again."""
 
     actor: Population
+    moments: Moments
+    """For `tell`: those of the states, with this generation's."""
     notes_actions = False
 
     def __init__(self, config: EvolutionConfig, model: Model, seed: int) -> None:
         super().__init__(config, model, seed)
-        self.actor = Population(model, self.notes_actions)
+        self.actor = Population(model, config.episodes_per_member, self.notes_actions)
 
     @property
     def centre(self) -> np.ndarray:
@@ -40,18 +41,19 @@ class Evolution(Learner):
         self.rng = np.random.default_rng([self.seed, updates])
         self._members = self.ask(self.rng)
         first = updates * len(self._members) * repeats
-        self.actor.load(self._members, first, repeats)
+        self.actor.load(self._members, first)
         tickets = range(first, first + len(self._members) * repeats)
         return Jobs(tickets, lambda ticket: updates * repeats + ticket % repeats)
 
     def learn(self, batch: Generation, step: int) -> dict[str, float]:  # type: ignore[override]
-        config, (params, moments) = self.config, jax.device_get(self.model.weights)
+        config, (params, moments) = self.config, self.model.weights
         earned = batch.returns - config.alive_bonus * batch.lengths
         fitness = earned.reshape(len(self._members), -1).mean(1)
         if config.normalize_observations:
-            merged = moments.merged(Moments(batch.mean, batch.variance, batch.count))
+            seen = Moments(batch.mean, batch.variance, batch.count)
+            merged = Moments(*map(np.asarray, moments)).merged(seen)
             moments = Moments(*(np.asarray(x, np.float32) for x in merged))
-        self.model.weights = Weights(params, moments)
+        self.moments = moments
         centre = self.tell(self._members, fitness).astype(np.float32)
         self.model.weights = Weights(params | self.actor.unflatten(centre), moments)
         return {

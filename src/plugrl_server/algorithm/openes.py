@@ -1,5 +1,6 @@
 """The evolution strategy of Salimans et al. (2017): Adam on a gradient from ranked returns."""
 
+import jax
 import numpy as np
 import optax
 
@@ -24,11 +25,11 @@ def gradient(directions: np.ndarray, fitness: np.ndarray, sigma: float) -> np.nd
 class OpenES(Mirrored):
     def __init__(self, config: OpenESConfig, model: Model, seed: int) -> None:
         super().__init__(config, model, seed)
-        self._adam = optax.adam(config.learning_rate)
-        self.state = self._adam.init(self.centre)
+        adam = optax.adam(config.learning_rate)
+        self.state, self._adam = adam.init(self.centre), jax.jit(adam.update)
 
     def tell(self, members: np.ndarray, fitness: np.ndarray) -> np.ndarray:
         config, centre = self.config, self.centre
         downhill = config.weight_decay * centre - gradient(self.directions, fitness, config.sigma)
-        change, self.state = self._adam.update(downhill.astype(np.float32), self.state)
+        change, self.state = self._adam(downhill.astype(np.float32), self.state)
         return centre + np.asarray(change)

@@ -10,6 +10,7 @@ from plugrl_server.algorithm.generation import JOB
 from plugrl_server.policy.base import STATE, TICKET, Actor, Arrays
 from plugrl_server.policy.layers import Tensors
 from plugrl_server.policy.model import Model, padded
+from plugrl_server.policy.moments import Moments
 from plugrl_server.policy.network import Weights
 
 _TILE_ROWS = 8
@@ -21,23 +22,26 @@ class Population(Actor):
 
     knows_rows = True
 
-    def __init__(self, model: Model, notes_actions: bool) -> None:
+    def __init__(self, model: Model, repeats: int, notes_actions: bool) -> None:
+        """Each member plays `repeats` tickets in a row."""
         self.inputs, self.horizon, self.row_bytes = model.inputs, model.horizon, model.row_bytes
-        self._model, self._first, self._repeats = model, 0, 1
-        self._acting: Any = None
-        self.unflatten: Any = ravel_pytree(_layers(model.weights.params))[1]
-
+        self._model, self._first = model, 0
+        self._acting: tuple[jax.Array, ...] = ()
+        params = model.weights.params
+        self.unflatten: Any = jax.jit(ravel_pytree(_layers(params))[1])
+        fixed = {name: x for name, x in params.items() if name == "actor.log_std"}
         tile = _TILE_ROWS if jax.default_backend() == "cpu" else None
 
         def act(acting: Any, inputs: Tensors, keys: jax.Array) -> tuple[jax.Array, Tensors]:
-            members, (params, moments) = acting
+            members, moments = acting[0], Moments(acting[1], acting[2], None)
 
-            def row(given: tuple[Tensors, jax.Array]) -> Any:
-                inputs, key = given
-                weights = Weights(params | self.unflatten(members[inputs["member"]]), moments)
-                return model.policy.act(weights, {STATE: inputs[STATE][None]}, key[None], True)
+            def row(given: tuple[jax.Array, ...]) -> Any:
+                member, state, key = given
+                weights = Weights(fixed | self.unflatten(members[member]), moments)
+                return model.policy.act(weights, {STATE: state[None]}, key[None], True)
 
-            chunk, notes = jax.lax.map(row, (inputs, keys), batch_size=tile or len(keys))
+            rows = inputs[JOB] // repeats, inputs[STATE], keys
+            chunk, notes = jax.lax.map(row, rows, batch_size=tile or len(keys))
             noted = {"action": notes["action"][:, 0]} if notes_actions else {}
             return chunk[:, 0].swapaxes(0, 1), noted
 
@@ -45,17 +49,16 @@ class Population(Actor):
 
     @staticmethod
     def flatten(params: Tensors) -> np.ndarray:
-        return np.concatenate([np.ravel(x) for x in jax.tree.leaves(_layers(params))])
+        return np.concatenate([np.asarray(x).ravel() for x in jax.tree.leaves(_layers(params))])
 
-    def load(self, members: np.ndarray, first_ticket: int, repeats: int) -> None:
-        """Each member plays `repeats` tickets in a row."""
-        self._first, self._repeats, (params, moments) = first_ticket, repeats, self._model.weights
-        rest = {name: x for name, x in params.items() if name == "actor.log_std"}
-        self._acting = jax.device_put((members.astype(np.float32), (rest, moments)))
+    def load(self, members: np.ndarray, first_ticket: int) -> None:
+        self._first, moments = first_ticket, self._model.weights.moments
+        self._acting = jax.device_put(members.astype(np.float32)), moments.mean, moments.variance
 
     def act(self, inputs: Arrays, keys: np.ndarray) -> tuple[np.ndarray, Arrays]:
-        job = (inputs[TICKET] - self._first).astype(np.int32)
-        rows = {STATE: inputs[STATE], "member": job // self._repeats}
+        # Unsigned, which spares XLA the handling of negative indices.
+        job = (inputs[TICKET] - self._first).astype(np.uint32)
+        rows = {STATE: inputs[STATE], JOB: job}
         chunk, notes = padded(self._act, self._acting, rows, keys, 2 * _TILE_ROWS)
         return chunk, notes | {JOB: job}
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from plugrl_protocol.rows import any_of
+from plugrl_protocol.rows import all_of, any_of, grown
 from plugrl_protocol.spaces import Announcement
 from plugrl_server.algorithm.base import Transitions
 from plugrl_server.algorithm.generation import JOB, Generation
@@ -11,6 +11,8 @@ from plugrl_server.policy.base import STATE
 Source = tuple[int, int]
 """A process and one of its groups."""
 _ANYONE = (0, 0)
+_UNSUMMED_BYTES, _PART_BYTES = 2**16, 2**9
+"""Summing many messages at once is quicker. Each weighs a little, however few its states."""
 
 
 class Buffer:
@@ -109,36 +111,45 @@ class GenerationBuffer(Buffer):
     def expect(self, size: int) -> None:
         """`size` counts jobs, which the notes of the transitions name."""
         self._players, self._unfinished, self.is_full = np.full(size, -1), size, False
-        self._sums = np.zeros((size, 0))
+        self._sums = np.zeros((0, size))
         """Of rewards, env steps, transitions, states and their squares."""
+        self._unsummed: list[Transitions] = []
+        self._kept: list[Transitions] = []
+        self._bytes = 0
 
     def add(self, source: Source, transitions: Transitions) -> None:
-        job, state = transitions.notes[JOB], transitions.observation[STATE]
-        terms = np.empty((len(job), 3 + 2 * (size := state.shape[1])))
-        terms[:, 0], terms[:, 1], terms[:, 2] = transitions.reward, transitions.steps, 1
-        terms[:, 3 : 3 + size] = state
-        np.square(state, out=terms[:, 3 + size :], dtype=float)
-        if not self._sums.size:
-            self._sums = np.zeros((len(self._players), terms.shape[1]))
-        # What a client played of a job before it was lost is left out.
-        if any_of(is_new := self._players.take(job) != transitions.slot):
-            self._sums[job[is_new]], self._players[job] = 0, transitions.slot
-        terms += self._sums.take(job, 0)
-        self._sums[job] = terms
-        if self._keeps_transitions:
-            self._parts[_ANYONE].append(transitions)
-        self._unfinished -= int(np.count_nonzero(transitions.terminated | transitions.truncated))
-        self.is_full = not self._unfinished
+        if self._bytes > _UNSUMMED_BYTES:
+            self._sum_up()
+        self._unsummed.append(transitions)
+        self._bytes += transitions.observation[STATE].nbytes + _PART_BYTES
+        if any_of(ended := transitions.terminated | transitions.truncated):
+            self._unfinished -= int(np.count_nonzero(ended))
+            self.is_full = not self._unfinished
 
     def take(self) -> Generation:  # type: ignore[override]
-        returns, lengths, counts = self._sums[:, :3].T
-        mean, square = np.split(self._sums[:, 3:].sum(0) / (count := int(counts.sum())), 2)
-        variance = np.maximum(square - mean * mean, 0)
-        kept = self._in_order() if self._keeps_transitions else None
+        self._sum_up()
+        returns, lengths, counts = self._sums[:3]
+        mean, square = np.split(self._sums[3:].sum(1) / (count := int(counts.sum())), 2)
+        variance, kept = np.maximum(square - mean * mean, 0), None
+        if self._keeps_transitions:
+            kept, self._kept = self._valid(Transitions.combine(self._kept)), []
+            kept = kept[np.argsort(kept.notes[JOB], kind="stable")]
         return Generation(returns, lengths, count, mean, variance, kept)
 
-    def _in_order(self) -> Transitions:
-        batch, self._parts[_ANYONE] = Transitions.combine(self._parts[_ANYONE]), []
-        job = batch.notes[JOB]
-        whole = (self._players[job] == batch.slot).nonzero()[0]
-        return batch[whole[np.argsort(job[whole], kind="stable")]]
+    def _sum_up(self) -> None:
+        batch, self._unsummed, self._bytes = Transitions.combine(self._unsummed), [], 0
+        earlier = self._players.copy()
+        self._players[batch.notes[JOB]] = batch.slot  # The last to play a job stays.
+        batch = self._valid(batch)
+        states = batch.observation[STATE].T.astype(float, order="C")
+        terms = np.vstack([batch.reward, batch.steps, np.ones(len(batch)), states, states * states])
+        self._sums = sums = grown(self._sums, len(terms))
+        sums[:, self._players != earlier] = 0
+        places = np.arange(0, sums.size, len(earlier))[:, None] + batch.notes[JOB]
+        np.add.at(sums.ravel(), places.ravel(), terms.ravel())  # In order, wherever batches end.
+        self._kept += [batch] * self._keeps_transitions
+
+    def _valid(self, batch: Transitions) -> Transitions:
+        """Without what clients played of their jobs before they were lost."""
+        is_valid = self._players.take(batch.notes[JOB]) == batch.slot
+        return batch if all_of(is_valid) else batch[is_valid]

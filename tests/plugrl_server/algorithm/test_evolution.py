@@ -1,6 +1,7 @@
 """Worked examples of the evolutionary algorithms, and of what they stand on."""
 
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -192,7 +193,7 @@ def test_a_generation_is_its_whole_episodes_in_any_order_and_after_any_losses(le
     rng = np.random.default_rng(0)
     episodes = [np.exp(rng.normal(0, 5, (n, 3))).astype(np.float32) for n in lengths]
 
-    def gather(choose, losses):
+    def gather(choose, losses, cut):
         buffer, count = GenerationBuffer(keeps_transitions=True), len(lengths)
         buffer.expect(count)
         done, slots = [0] * count, list(range(count))
@@ -203,11 +204,13 @@ def test_a_generation_is_its_whole_episodes_in_any_order_and_after_any_losses(le
                 done[job], slots[job], losses = 0, max(slots) + 1, losses - 1
             row, done[job] = episodes[job][done[job]], done[job] + 1
             ended = done[job] == lengths[job]
-            buffer.add((0, 0), played([job], [slots[job]], [row[1:]], row[:1], [ended]))
+            with mock.patch("plugrl_server.serving.buffer._UNSUMMED_BYTES", cut):
+                buffer.add((0, 0), played([job], [slots[job]], [row[1:]], row[:1], [ended]))
         assert buffer.is_full
         return buffer.take()
 
-    plain, shuffled, rows = gather(min, 0), gather(random.choice, 3), np.concatenate(episodes)
+    plain, rows = gather(min, 0, 10**9), np.concatenate(episodes)
+    shuffled = gather(random.choice, 3, random.randrange(3000))
     for name in "returns", "lengths", "mean", "variance":
         assert (getattr(plain, name) == getattr(shuffled, name)).all()
     assert (shuffled.transitions.reward == rows[:, 0]).all() and len(shuffled) == len(rows)
@@ -225,4 +228,4 @@ def test_long_episodes_take_no_more_memory_than_short_ones():
         buffer.add((0, 0), played(jobs, jobs, np.ones((64, 100)), jobs, [step == 499] * 64))
     returns, (_, peak) = buffer.take().returns, tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert peak < 1e6 and (returns == 500 * jobs).all()
+    assert peak < 2e6 and (returns == 500 * jobs).all()
