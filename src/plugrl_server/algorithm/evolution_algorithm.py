@@ -41,6 +41,7 @@ class EvolutionConfig(TrainingConfig):
         require_between(2, 2**16, self, "population_size", prefix="algo.")
         require_between(1, 2**10, self, "episodes_per_member", prefix="algo.")
         require_positive(self, "sigma", prefix="algo.")
+        require_between(-(10**9), 10**9, self, "alive_bonus", prefix="algo.")
 
 
 @dataclass
