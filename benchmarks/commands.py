@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 BIN = Path(sys.executable).parent
-# Some machines pin OpenBLAS to an old kernel, which would hold the peers' NumPy back.
-ENVIRONMENT = {name: x for name, x in os.environ.items() if not name.startswith("OPENBLAS_")}
+# Some machines pin OpenBLAS to an old kernel or forbid bytecode, which would hold the peers back.
+_HANDICAPS = ("OPENBLAS_", "PYTHONDONTWRITEBYTECODE")
+ENVIRONMENT = {name: x for name, x in os.environ.items() if not name.startswith(_HANDICAPS)}
 
 
 def run(command, folder):

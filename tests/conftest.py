@@ -1,4 +1,5 @@
 import contextlib
+import os
 
 import pytest
 from hypothesis import settings
@@ -6,6 +7,8 @@ from support import Shell
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# The tests start hundreds of processes, each of which would compile its imports anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.fixture
