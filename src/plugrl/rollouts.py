@@ -1,6 +1,8 @@
 """`plugrl.rollout`."""
 
 import itertools
+import signal
+import threading
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -9,7 +11,7 @@ from plugrl_env_client import catalog
 from plugrl_env_client.config import ClientConfig, OpenPiConfig, RecorderConfig, RunnerConfig
 from plugrl_env_client.runner.client import run_client
 from plugrl_env_client.runner.results import EPISODES, SUMMARY
-from plugrl_protocol.common.command import Signals
+from plugrl_protocol.common.command import Interrupted, Signals
 from plugrl_protocol.common.json_files import read_blocks, read_json
 from plugrl_protocol.common.run_folder import RUNS
 from plugrl_protocol.errors import PlugRLError, unknown_name
@@ -50,7 +52,13 @@ def rollout(
         "openpi": _build(OpenPiConfig, openpi, "openpi setting"),
     }
     config = _build(ClientConfig, flags | groups, "argument")
-    run_client(family, config, Signals(), quiet=True)
+    # Held, so that an interrupt leaves whole results. Only the main thread may handle signals.
+    is_main = threading.current_thread() is threading.main_thread()
+    try:
+        with Signals().held([signal.SIGINT] * is_main) as signals:
+            run_client(family, config, signals, quiet=True)
+    except Interrupted:
+        raise KeyboardInterrupt from None
     folder = (RUNS / str(config.exp_name)).resolve()
     if not (folder / SUMMARY).exists():
         raise PlugRLError("The server finished its run before any episode was played")

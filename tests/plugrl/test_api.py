@@ -61,7 +61,7 @@ def test_a_wrong_argument_is_named(dummy_port, tmp_path, arguments, message):
 
 
 NOTEBOOK = """
-import sys, plugrl
+import json, sys, plugrl
 from plugrl_env_client.envs.probe_env import ProbeEnv
 from plugrl_env_client.utils.registration import register_env, register_env_config
 from plugrl_env_client.envs.probe_env import ProbeConfig
@@ -72,7 +72,7 @@ flags = {"server_port": int(sys.argv[1]), "exp_name": "cell"}
 try:
     plugrl.rollout("cell-v1", num_episodes=10**9, **flags)
 except KeyboardInterrupt:
-    count = len(open("runs/cell/episodes.jsonl").readlines()) + 5
+    count = json.load(open("runs/cell/summary.json"))["episodes"] + 5
     result = plugrl.rollout("cell-v1", num_episodes=count, resume=True, **flags)
     assert [row["episode"] for row in result.episodes] == list(range(count))
     print("resumed", "jax" in sys.modules)

@@ -159,7 +159,10 @@ class Server(Host[Client]):
         # One that has been away for long is in no hurry, and a second group is meant to overlap.
         since, waiting = self._now - 2 * wait_s - self._act_s, {x.peer for x in self._requests}
         others = (peer for peer in self._stepping() if peer not in waiting)
-        return self._now < self._batch_due_at and any(peer.heard_at > since for peer in others)
+        # Past that, a row is still worth waiting for as long as its share of a call would take.
+        worth_until = max(peer.heard_at for peer in waiting) + min(wait_s, self._act_s / rows)
+        is_early = self._now < max(self._batch_due_at, worth_until)
+        return is_early and any(peer.heard_at > since for peer in others)
 
     def _stepping(self) -> list[Peer[Client]]:
         return [peer for peer in self._peers.values() if peer.session and peer.session.is_stepping]
