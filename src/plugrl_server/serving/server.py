@@ -172,7 +172,8 @@ class Server(Host[Client]):
         if timeout is None and not self._run.lacks_episodes:
             return
         for peer in self._stepping():
-            assert peer.session is not None
+            if not isinstance(peer.session, Session):
+                continue  # A guest owes no feedback.
             silence = self._now - peer.heard_at
             is_missed = (
                 silence > self._hoard_s and peer.session.has_tickets and self._has_takers(peer)
@@ -186,5 +187,6 @@ class Server(Host[Client]):
     def _has_takers(self, silent: Peer[Client]) -> bool:
         """Whether another client could play the episodes that the run waits for."""
         resting = {request.peer for request in self._requests}
-        others = (peer for peer in self._peers.values() if peer.session and peer is not silent)
+        players = (peer for peer in self._peers.values() if isinstance(peer.session, Session))
+        others = (peer for peer in players if peer is not silent)
         return any(peer in resting or peer.heard_at > self._now - self._hoard_s for peer in others)

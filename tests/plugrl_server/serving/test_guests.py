@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -239,3 +240,22 @@ def test_the_real_openpi_client(shell):
     done = subprocess.run(command, env=direct, capture_output=True, text=True, timeout=90)
     assert done.returncode == 0, done.stderr
     assert "The policy does not fit the env: it takes state 'eef' of 8 numbers" in done.stdout
+
+
+@slow
+def test_a_guest_owes_no_feedback_and_takes_no_episodes(shell):
+    port = shell.server("dummy-policy dummy --feedback-wait-timeout 0.3").port
+    with OpenPiClient(port) as guest, PlainClient(port) as envs:
+        guest.actions(STATE)
+        envs.infer([0])
+        assert envs.closing() == (1001, "Feedback timeout")
+        assert guest.actions(STATE).shape == (4, 7)
+
+    server = shell.server("dummy-policy eval --algo.num-episodes 1 --hoard-timeout 0.2")
+    with OpenPiClient(server.port) as guest, PlainClient(server.port) as envs:
+        envs.infer([0])
+        for _ in range(20):
+            guest.actions(STATE)
+            time.sleep(0.04)
+        envs.feedback([0], ended=[0])
+        assert envs.closing() == (1001, "plugrl-server-stop")
