@@ -207,6 +207,7 @@ def test_a_worker_that_dies_is_replaced(tmp_path):
 def test_misfits_are_turned_away_and_a_silent_client_is_named(shell):
     port, actions = free_port(), np.zeros((1, 7))
     client = shell.client(port, f"dummy-v1 {INLINE}")
+    client.expect("Waiting for a server")
     with RemoteVectorEnv(1, port=port, keys=["robot_state", "wrist"], timeout=4) as envs:
         assert list(envs.reset()[0]) == ["robot_state", "wrist"]
 

@@ -47,7 +47,7 @@ def test_endings_follow_its_convention(remote):
 @pytest.mark.filterwarnings("ignore:The environment is already wrapped")
 def test_its_wrappers_and_an_off_policy_learner_work(remote):
     monitor = VecMonitor(remote(3, "probe-v1"), "monitor")
-    envs = VecFrameStack(VecNormalize(monitor), 2)
+    envs = VecNormalize(VecFrameStack(monitor, 2))
     model = sb3.SAC("MultiInputPolicy", envs, buffer_size=200, learning_starts=60, seed=0).learn(90)
     assert {(x["r"], x["l"]) for x in model.ep_info_buffer} == {(3, 3), (5, 5), (7, 7)}
     assert model.replay_buffer.dones.sum() == monitor.episode_count == 10 + 6 + 4
