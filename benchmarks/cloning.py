@@ -16,7 +16,7 @@ from pathlib import Path
 from commands import BIN, run
 
 FAMILY, TASK = "classic-v1", "--env.name Pendulum-v1"
-TEACHER_STEPS, FINETUNING_STEPS = 57_344, 400_000
+TEACHER_STEPS, CLONING_STEPS, FINETUNING_STEPS = 57_344, 5000, 400_000
 
 
 def main():
@@ -41,7 +41,7 @@ def main():
         missed = False
         for algorithm in "fpo", "dppo":
             policy = f"{algorithm}-policy"
-            clone = score(f"clone {policy} runs/demos", policy)
+            clone = score(f"clone {policy} runs/demos --algo.global-steps {CLONING_STEPS}", policy)
             start = f"--algo.policy-checkpoint-path runs/{policy}"
             budget = f"--algo.global-steps {FINETUNING_STEPS}"
             tuned = score(f"train {FAMILY} {algorithm} finetune {TASK} {start} {budget}", algorithm)
