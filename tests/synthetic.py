@@ -8,6 +8,7 @@ import numpy as np
 
 from plugrl_protocol.spaces import ActionSpace
 from plugrl_server.algorithm.base import Transitions
+from plugrl_server.algorithm.generation import Generation
 from plugrl_server.policy.base import STATE, TICKET, Inputs
 from plugrl_server.policy.model import Model
 from plugrl_server.policy.spec import PolicySpec
@@ -54,6 +55,8 @@ def collect(learner, number):
     )
     ended, steps = np.ones(ROWS, bool), np.ones(ROWS, np.int32)
     reward = np.array(chunk[0, :, 0], np.float32)
+    if jobs:
+        return Generation(reward, steps, ROWS, seen[STATE].mean(0), seen[STATE].var(0), None)
     return Transitions(seen, notes, reward, observe(learner, rng), ~ended, ended, steps, keys)
 
 

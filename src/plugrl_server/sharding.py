@@ -1,6 +1,7 @@
 """Spreads work over all visible devices: each holds the weights, and takes a share of the rows."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -23,6 +24,16 @@ def everywhere(tree: Any) -> Any:
 def on_first(tree: Any) -> Any:
     """The first device's copy of what is `everywhere`."""
     return jax.tree.map(lambda x: x.addressable_data(0), tree) if _sharding() else tree
+
+
+def on_each(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """Each device runs `function(whole, rows)` on its share of the rows, which must divide."""
+    if (rows := _sharding("rows")) is None:
+        return function
+    given = PartitionSpec(), rows.spec
+    return jax.shard_map(
+        function, mesh=rows.mesh, in_specs=given, out_specs=rows.spec, check_vma=False
+    )
 
 
 def by_rows(tree: Any) -> Any:

@@ -5,7 +5,6 @@ member in each generation. What is saved and served is the best member of the la
 the learner's actor if that has lately scored as well as such champions went on to.
 """
 
-import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,25 +68,19 @@ class ERL(Evolution):
 
     def learn(self, batch: Generation, step: int) -> dict[str, float]:  # type: ignore[override]
         assert batch.transitions is not None
-        ratio, before = self.config.update_ratio, copy.copy(self.replay)
+        ratio = self.config.update_ratio
         self._due = int((step + len(batch)) * ratio) - int(step * ratio)
-        try:
-            self.replay.add(batch.transitions)
-            return super().learn(batch, step) | self._metrics
-        except BaseException:
-            # A resume plays this generation again, and must write its rows to the same places.
-            self.replay = self._update.replay = before
-            raise
+        self.replay.add(batch.transitions)
+        return super().learn(batch, step) | self._metrics
 
     def tell(self, members: np.ndarray, fitness: np.ndarray) -> np.ndarray:
         state, weights = self.state, Weights(self.state.params, self.moments)
         params, soft, metrics = self._update(weights, state.soft, self._due, self.rng)
-        members = np.vstack(
-            [breed(members, fitness, self.config, self.rng), self.actor.flatten(params)]
-        )
+        bred = breed(members, fitness, self.config, self.rng)
         lead = np.float32(
             _LEAD_MEMORY * state.lead + (1 - _LEAD_MEMORY) * (fitness[0] - fitness[-1])
         )
-        self.state = State(members, params, soft, lead)
+        self.state = State(np.vstack([bred, self.actor.flatten(params)]), params, soft, lead)
         self._metrics = metrics | {"train/learner_fitness": float(fitness[-1])}
-        return members[0 if lead > 0 else -1]
+        # The actor as it played: the gradient steps since may have undone it.
+        return bred[0] if lead > 0 else members[-1]

@@ -26,10 +26,11 @@ class Replay:
             self._table = np.zeros((capacity, self._edges[-1] + state_size), np.float32)
         except MemoryError as error:
             raise PlugRLError(f"Lower --algo.buffer-size: {error}") from None
-        self._added = 0
+        self.added = 0
+        """Setting it back makes the next rows overwrite the latest."""
 
     def __len__(self) -> int:
-        return min(self._added, len(self._table))
+        return min(self.added, len(self._table))
 
     def add(self, batch: Transitions) -> None:
         states = batch.observation[STATE], batch.next_observation[STATE]
@@ -38,17 +39,17 @@ class Replay:
 
     def extend(self, rows: np.ndarray) -> None:
         rows = rows[-len(self._table) :]
-        self._table[(self._added + np.arange(len(rows))) % len(self._table)] = rows
-        self._added += len(rows)
+        self._table[(self.added + np.arange(len(rows))) % len(self._table)] = rows
+        self.added += len(rows)
 
     def rows(self) -> np.ndarray:
         """Oldest first."""
-        return np.roll(self._table[: len(self)], -self._added, axis=0)
+        return np.roll(self._table[: len(self)], -self.added, axis=0)
 
     def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         # By age, so that it does not matter where the ring began after a resume.
         return self._table.take(
-            (self._added - 1 - rng.integers(len(self), size=shape)) % len(self._table), 0
+            (self.added - 1 - rng.integers(len(self), size=shape)) % len(self._table), 0
         )
 
     def split(self, rows: Any) -> Experience:

@@ -67,9 +67,9 @@ class Model(Actor):
 def padded(
     act: Callable[..., Any], leaves: Any, inputs: Arrays, keys: np.ndarray, least: int = 1
 ) -> tuple[np.ndarray, Arrays]:
-    """Each size compiles once, so batches are padded to a power of two."""
+    """Each size compiles once, so batches are padded to a power of two times `least`."""
     count = len(keys)
-    if (size := max(1 << (count - 1).bit_length(), least)) != count:
+    if (size := least << ((count - 1) // least).bit_length()) != count:
         inputs, keys = {name: grown(x, size) for name, x in inputs.items()}, grown(keys, size)
     chunk, notes = act(leaves, inputs, keys)
     chunk = np.asarray(chunk)

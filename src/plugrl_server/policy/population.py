@@ -12,6 +12,7 @@ from plugrl_server.policy.layers import Tensors
 from plugrl_server.policy.model import Model, padded
 from plugrl_server.policy.moments import Moments
 from plugrl_server.policy.network import Weights
+from plugrl_server.sharding import everywhere, on_each
 
 _TILE_ROWS = 8
 """Rounding depends on the rows that XLA takes at once, so a CPU always loops over this many."""
@@ -26,13 +27,14 @@ class Population(Actor):
         """Each member plays `repeats` tickets in a row."""
         self.inputs, self.horizon, self.row_bytes = model.inputs, model.horizon, model.row_bytes
         self._model, self._first = model, 0
+        self._least = 2 * _TILE_ROWS * jax.local_device_count()
         self._acting: tuple[jax.Array, ...] = ()
         params = model.weights.params
         self.unflatten: Any = jax.jit(ravel_pytree(_layers(params))[1])
-        fixed = {name: x for name, x in params.items() if name == "actor.log_std"}
+        fixed = {name: np.asarray(x) for name, x in params.items() if name == "actor.log_std"}
         tile = _TILE_ROWS if jax.default_backend() == "cpu" else None
 
-        def act(acting: Any, inputs: Tensors, keys: jax.Array) -> tuple[jax.Array, Tensors]:
+        def share(acting: Any, rows: tuple[jax.Array, ...]) -> Any:
             members, moments = acting[0], Moments(acting[1], acting[2], None)
 
             def row(given: tuple[jax.Array, ...]) -> Any:
@@ -40,8 +42,10 @@ class Population(Actor):
                 weights = Weights(fixed | self.unflatten(members[member]), moments)
                 return model.policy.act(weights, {STATE: state[None]}, key[None], True)
 
-            rows = inputs[JOB] // repeats, inputs[STATE], keys
-            chunk, notes = jax.lax.map(row, rows, batch_size=tile or len(keys))
+            return jax.lax.map(row, rows, batch_size=tile or len(rows[0]))
+
+        def act(acting: Any, inputs: Tensors, keys: jax.Array) -> tuple[jax.Array, Tensors]:
+            chunk, notes = on_each(share)(acting, (inputs[JOB] // repeats, inputs[STATE], keys))
             noted = {"action": notes["action"][:, 0]} if notes_actions else {}
             return chunk[:, 0].swapaxes(0, 1), noted
 
@@ -53,13 +57,13 @@ class Population(Actor):
 
     def load(self, members: np.ndarray, first_ticket: int) -> None:
         self._first, moments = first_ticket, self._model.weights.moments
-        self._acting = jax.device_put(members.astype(np.float32)), moments.mean, moments.variance
+        self._acting = everywhere(members.astype(np.float32)), moments.mean, moments.variance
 
     def act(self, inputs: Arrays, keys: np.ndarray) -> tuple[np.ndarray, Arrays]:
         # Unsigned, which spares XLA the handling of negative indices.
         job = (inputs[TICKET] - self._first).astype(np.uint32)
         rows = {STATE: inputs[STATE], JOB: job}
-        chunk, notes = padded(self._act, self._acting, rows, keys, 2 * _TILE_ROWS)
+        chunk, notes = padded(self._act, self._acting, rows, keys, self._least)
         return chunk, notes | {JOB: job}
 
 

@@ -152,7 +152,7 @@ def test_erl_takes_in_its_learner_and_forgets_an_update_that_is_broken_off(monke
     members = unbroken.state.members
     assert (members[0] == champion).all() and (members[-1] != last).any()
     assert (members[-1] == unbroken.actor.flatten(unbroken.state.params)).all()
-    assert (unbroken.centre == members[-1]).all()  # It beat the earlier champion, 2 to 1.
+    assert (unbroken.centre == last).all()  # It beat the earlier champion, 2 to 1.
 
     second = generation([9, 1, 2], transitions=rows(10))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
