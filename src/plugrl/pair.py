@@ -1,10 +1,10 @@
-"""Runs a server and a client on this machine, joined by a websocket on a free port."""
+"""Runs a server and a client from one command, joined by a websocket on a free port."""
 
 import dataclasses
 import secrets
 from typing import Any, TypeVar
 
-from plugrl_env_client.config import ClientConfig
+from plugrl_env_client.config import LOCAL_CLUSTER, ClientConfig
 from plugrl_env_client.utils.registration import Family
 from plugrl_protocol.common.command import Signals
 from plugrl_protocol.common.processes import Children, Crash, Post, exported
@@ -27,6 +27,13 @@ def run_pair(server: ServerConfig[Any, Any], family: Family, client: ClientConfi
     # Only the two children know it, so no other client can join the run or upset its quotas.
     key = exported({API_KEY_VARIABLE: secrets.token_urlsafe()})
     with key, Signals().held() as signals, Children(signals, _GRACE_S, outlast=True) as children:
+        if client.ray_address not in (None, LOCAL_CLUSTER):
+            # In a child, as Ray's threads would make the client's fork unsafe.
+            children.start("The search for Ray", "fork", _find_address, client.ray_address)
+            for message in children.messages():
+                if isinstance(message, Crash):
+                    raise message.error()
+                server.host = client.server_host = message
         children.start(_SERVER, "spawn", _serve, server, client.num_procs)
         for message in children.messages():
             if isinstance(message, Crash):
@@ -40,6 +47,13 @@ def run_pair(server: ServerConfig[Any, Any], family: Family, client: ClientConfi
 
 
 _SERVER = "The server"
+
+
+def _find_address(ray_address: str, signals: Signals, post: Post) -> None:
+    from plugrl_env_client.runner.cluster.joining import joined, own_address
+
+    with joined(ray_address, signals):
+        post(own_address())
 
 
 def _serve(config: ServerConfig[Any, Any], roster: int, signals: Signals, post: Post) -> None:

@@ -22,7 +22,7 @@ from plugrl_server.device import require_jax
 from plugrl_server.registry import ALGORITHMS, plugin_file
 from plugrl_server.serving.options import Limits
 
-ABOUT = "Train a policy on an env, with a server and its clients on this machine."
+ABOUT = "Train a policy on an env, with a server here and workers here or on a Ray cluster."
 
 
 @dataclass(kw_only=True)

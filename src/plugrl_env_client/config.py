@@ -1,5 +1,6 @@
 """The client's settings. Each field is a flag."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, Literal, TypeVar
@@ -7,11 +8,12 @@ from typing import Generic, Literal, TypeVar
 from plugrl_protocol.common.flags import require_at_least, require_between, require_positive
 from plugrl_protocol.common.run_folder import OutputOptions
 from plugrl_protocol.common.tcp import PeerOptions
-from plugrl_protocol.errors import PlugRLError
+from plugrl_protocol.errors import PlugRLError, missing_extra
 from plugrl_protocol.messages import MAX_GROUPS
 from plugrl_protocol.rows import MAX_ENVS
 
 EnvConfig = TypeVar("EnvConfig")
+LOCAL_CLUSTER = "local"
 
 
 @dataclass
@@ -127,6 +129,16 @@ class WorkerOptions:
     """Seconds to wait for a server."""
     reuse_feedback_obs: bool = True
     """Send each observation once, if the server allows it."""
+    render_gpus: tuple[int, ...] = ()
+    """GPUs to render on, such as 0 1. The workers take them in turn."""
+    ray_address: str | None = None
+    """Place the workers on a Ray cluster: its head's HOST:PORT, auto, or local to start one."""
+    ray_cpus: float = 1
+    """CPUs that Ray sets aside for each worker."""
+    ray_gpus: float = 0
+    """GPUs that Ray sets aside for each worker to render on, such as 0.25."""
+    ray_timeout: float = 300
+    """Seconds that a worker waits for room on the cluster while no other is stepping."""
     runner: RunnerConfig = field(default_factory=RunnerConfig)
     recorder: RecorderConfig = field(default_factory=RecorderConfig)
 
@@ -136,6 +148,30 @@ class WorkerOptions:
         require_positive(self, "connect_timeout")
         if self.runner.start_method == "inline" and self.num_procs > 1:
             raise PlugRLError("--runner.start-method inline runs one worker; leave out --num-procs")
+        if min(self.render_gpus, default=0) < 0:
+            raise PlugRLError("--render-gpus takes the numbers of GPUs, from 0")
+        if self.ray_address is not None:
+            self._check_ray(self.ray_address)
+        for name in "ray_cpus", "ray_gpus", "ray_timeout":
+            if self.ray_address is None and getattr(self, name) != getattr(WorkerOptions, name):
+                raise PlugRLError(f"--{name.replace('_', '-')} needs --ray-address")
+
+    def _check_ray(self, address: str) -> None:
+        if not re.fullmatch(rf"{LOCAL_CLUSTER}|auto|[^/\s]+:\d+", address):
+            raise PlugRLError(f"--ray-address takes HOST:PORT, auto or local, not {address!r}")
+        require_between(0.001, 10**4, self, "ray_cpus")
+        require_positive(self, "ray_timeout")
+        if self.ray_gpus:
+            require_between(0.001, 10**4, self, "ray_gpus")
+        for flag, amount in ("--ray-cpus", self.ray_cpus), ("--ray-gpus", self.ray_gpus):
+            if amount > 1 and amount % 1:
+                raise PlugRLError(f"Above 1, {flag} must be a whole number, not {amount}")
+        if self.render_gpus:
+            raise PlugRLError("Ray chooses the GPUs; give --ray-gpus in place of --render-gpus")
+        if self.runner.start_method == "inline":
+            raise PlugRLError("Choose one of --ray-address and --runner.start-method inline")
+        if reason := missing_extra("ray", ["ray"]):
+            raise PlugRLError(f"--ray-address needs Ray: {reason}")
 
 
 @dataclass(kw_only=True)

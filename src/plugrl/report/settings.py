@@ -14,7 +14,7 @@ _INCIDENTAL = re.compile(
     r"\w+ (command|version .*|--recorder\..*|--show-.*|--(server-)?(host|port)|--(runner\.)?seed"
     r"|--(exp-name|resume|overwrite|log-level|checkpoint-base-dir|allow-unauthenticated)"
     r"|--(connect-timeout|feedback-wait-timeout|reconnect-on-server-stop|reuse-feedback-obs)"
-    r"|--runner\.(first-episode|start-method|use-env-lock)"
+    r"|--runner\.(first-episode|start-method|use-env-lock)|--ray-.*|--render-gpus"
     r"|--policy\.(device|cpu-threads)|--algo\.save-interval)"
 )
 """What can differ between repeats of one experiment."""

@@ -16,6 +16,7 @@ _PROBE = (
     "from OpenGL import GL; assert GL.glGetString(GL.GL_VERSION); c.free()"
 )
 _PROBE_S = 60
+EGL_DEVICE = "MUJOCO_EGL_DEVICE_ID"
 _PACKAGES = {"egl": "libegl1 libegl-mesa0 libgl1-mesa-dri libopengl0", "osmesa": "libosmesa6"}
 _HEADLESS_PYGAME = {
     "PYGAME_HIDE_SUPPORT_PROMPT": "1",
@@ -31,11 +32,24 @@ def use_headless_pygame() -> None:
         os.environ.setdefault(variable, value)
 
 
+def gpu_variables(gpu: int) -> dict[str, str]:
+    """For a process to render on that GPU. robosuite insists that CUDA's variable agrees."""
+    return {EGL_DEVICE: str(gpu), "CUDA_VISIBLE_DEVICES": str(gpu)}
+
+
 def choose_gl_backend() -> None:
     """Set `MUJOCO_GL`, unless the user has. Call this before importing MuJoCo to render."""
     if sys.platform != "linux":  # MuJoCo's default needs no display server there.
         return
     chosen = os.environ.get("MUJOCO_GL")
+    # Whoever names a GPU is not served by a quiet fall back to the CPU.
+    if (gpu := os.environ.get(EGL_DEVICE)) and (chosen or "egl") == "egl":
+        if not _works("egl", _PROBE):
+            raise PlugRLError(
+                f"Cannot render: EGL does not work on GPU {gpu}; choose another, install the "
+                "driver's EGL library, or set MUJOCO_GL=osmesa to render on the CPU"
+            )
+        chosen = "egl"
     for backend in [chosen] if chosen else _PACKAGES:
         if _works(backend, _PROBE):
             os.environ["MUJOCO_GL"] = backend

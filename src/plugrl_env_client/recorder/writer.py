@@ -60,7 +60,7 @@ class Writer:
             try:
                 if not take.is_lost:
                     if job != take.discard:
-                        self._require_room()
+                        require_room(self._disk)
                     job(*args)
             except Exception as error:  # Whatever a recording runs into, the run goes on.
                 take.problem = str(error) or repr(error)
@@ -70,8 +70,9 @@ class Writer:
                 self._bytes -= size
                 self._changed.notify_all()
 
-    def _require_room(self) -> None:
-        """The last of a disk is left to the rows of results."""
-        total, _, free = shutil.disk_usage(self._disk)
-        if free < min(_RESERVE_BYTES, total // 4):
-            raise OSError("the disk is nearly full")
+
+def require_room(disk: Path) -> None:
+    """The last of a disk is left to the rows of results."""
+    total, _, free = shutil.disk_usage(disk)
+    if free < min(_RESERVE_BYTES, total // 4):
+        raise OSError("the disk is nearly full")

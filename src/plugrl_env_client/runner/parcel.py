@@ -31,7 +31,7 @@ class Parcel:
             self._by_name = pickle.dumps(job)
         try:
             self._by_value = cloudpickle.dumps(vars(job) | {"family": vars(job.family)})
-            if spec := gym.registry.get(_task_of(job)):
+            if spec := gym.registry.get(task_of(job)):
                 self._gym_spec = cloudpickle.dumps(spec)
         except Exception as error:
             self._problem = str(error)
@@ -39,8 +39,8 @@ class Parcel:
 
     def open(self) -> Job:
         job = self._job or self._unpack()
-        if self._gym_spec and _task_of(job) not in gym.registry:
-            gym.registry[_task_of(job)] = pickle.loads(self._gym_spec)
+        if self._gym_spec and task_of(job) not in gym.registry:
+            gym.registry[task_of(job)] = pickle.loads(self._gym_spec)
         return job
 
     def _unpack(self) -> Job:
@@ -57,6 +57,6 @@ class Parcel:
         return Job(**fields | {"family": enter(Family(**fields["family"]))})
 
 
-def _task_of(job: Job) -> str:
+def task_of(job: Job) -> str:
     """For `gym-v1`, an id that the program may have registered with Gymnasium itself."""
     return str(getattr(job.config.env, "name", None))

@@ -57,6 +57,8 @@ class Crash:
     how: str
     traceback: str = ""
     hung: bool = False
+    is_lost: bool = False
+    """Its machine failed, which says nothing about the child."""
 
     def error(self, more: str = "") -> PlugRLError:
         return PlugRLError(f"{self.name} {self.how}{more}\n{self.traceback}".rstrip())
@@ -100,25 +102,9 @@ class Children:
         return self._failure is not None
 
     def start(self, name: str, method: str, target: Callable[..., None], *args: Any) -> None:
-        context: Any = multiprocessing.get_context(method)
-        pipe, child_end = context.Pipe()
-        orphan_s = self._grace_s if self._outlast else 0
-        process = context.Process(
-            target=_run_child, args=(target, args, child_end, orphan_s), name=name
-        )
-        if method != "fork":  # Left to `start`, this would unblock the signals again.
-            multiprocessing.resource_tracker.ensure_running()
-        # The child inherits this, so Ctrl-C reaches the parent alone, which ends things in order.
-        # A fork also has our handler of SIGTERM until it sets its own.
-        blocked = signal.pthread_sigmask(
-            signal.SIG_BLOCK, [signal.SIGINT, *[signal.SIGTERM] * (method == "fork")]
-        )
-        try:
-            with _without_unguarded_script():
-                process.start()
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
-        child_end.close()
+        self.adopt(*launch(name, method, target, args, self._grace_s if self._outlast else 0))
+
+    def adopt(self, pipe: Any, process: Any) -> None:
         self._children[pipe] = _Child(process, None)
 
     def expect(self, name: str, within_s: float) -> None:
@@ -208,6 +194,31 @@ class Children:
             names = {-signum: signum.name for signum in signal.Signals}
             how = f"was killed by {names.get(code, -code)}" if code < 0 else f"exited with {code}"
             yield child.crash or Crash(process.name, f"(pid {process.pid}) {how}")
+
+
+def launch(
+    name: str, method: str, target: Callable[..., None], args: tuple[Any, ...], orphan_s: float = 0
+) -> tuple[Any, Any]:
+    """Start a child. Returns the pipe to which it posts, and its process."""
+    context: Any = multiprocessing.get_context(method)
+    pipe, child_end = context.Pipe()
+    process = context.Process(
+        target=_run_child, args=(target, args, child_end, orphan_s), name=name
+    )
+    if method != "fork":  # Left to `start`, this would unblock the signals again.
+        multiprocessing.resource_tracker.ensure_running()
+    # The child inherits this, so Ctrl-C reaches the parent alone, which ends things in order.
+    # A fork also has our handler of SIGTERM until it sets its own.
+    blocked = signal.pthread_sigmask(
+        signal.SIG_BLOCK, [signal.SIGINT, *[signal.SIGTERM] * (method == "fork")]
+    )
+    try:
+        with _without_unguarded_script():
+            process.start()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+    child_end.close()
+    return pipe, process
 
 
 @contextlib.contextmanager
