@@ -58,7 +58,7 @@ class RemoteVectorEnv(VectorEnv):
         self._is_reset = False
         keys = (keys,) if isinstance(keys, str) else tuple(keys)
         is_alone = client is not None and "port" not in listen
-        options = ListenOptions(**listen, **{"port": 0} if is_alone else {})
+        options = ListenOptions(**listen | {"port": 0} if is_alone else listen)
 
         # Nothing on the stack refers to this env, so one that is dropped unclosed ends too.
         stack, last = contextlib.ExitStack(), contextlib.ExitStack()
