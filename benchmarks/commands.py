@@ -10,6 +10,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 BIN = Path(sys.executable).parent
 # Some machines pin OpenBLAS to an old kernel or forbid bytecode, which would hold the peers back.
 _HANDICAPS = ("OPENBLAS_", "PYTHONDONTWRITEBYTECODE")
@@ -25,6 +27,19 @@ def run(command, folder):
     return done.stdout
 
 
+def row_seconds(run, after):
+    """The env steps and the seconds between the rows of a server's metrics, from step `after`."""
+    rows = map(json.loads, Path(run, "metrics.jsonl").read_text().splitlines())
+    rows = [row for row in rows if row["step"] >= after]
+    steps = np.diff([row["env_steps"] for row in rows])
+    return steps, steps / [row["time/env_steps_per_second"] for row in rows[1:]]
+
+
+def steady_speed(run, after=0):
+    steps, seconds = row_seconds(run, after)
+    return steps.sum() / seconds.sum()
+
+
 @dataclass
 class Client:
     folder: str
@@ -34,8 +49,11 @@ class Client:
         where = f"--server-port {self.port} --exp-name bench --overwrite"
         return [BIN / "plugrl-run-env-client", *f"{args} {where}".split()]
 
+    def path(self, name):
+        return Path(self.folder, name)
+
     def summary(self):
-        return json.loads(Path(self.folder, "runs/bench/summary.json").read_text())
+        return json.loads(self.path("runs/bench/summary.json").read_text())
 
     def speed(self, args):
         run(self.command(args), self.folder)
@@ -43,9 +61,10 @@ class Client:
 
 
 @contextlib.contextmanager
-def serving(policy):
+def serving(policy, *flags):
     """Starts a server with a fresh policy, and gives a client for it."""
     command = [BIN / "plugrl-run-server", policy, "eval", "--port", "0", "--no-show-metric-table"]
+    command += flags
     output = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
     with (
         tempfile.TemporaryDirectory() as folder,

@@ -14,7 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-import numpy as np
+from commands import steady_speed
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
@@ -37,9 +37,7 @@ def speed(shell, name, server, client):
     process = shell.server(f"{server} --exp-name {name} --overwrite")
     shell.client(process.port, f"{client} --exp-name client --overwrite").wait()
     process.wait()
-    rows = shell.rows(f"{name}/metrics.jsonl")
-    steps = np.diff([row["env_steps"] for row in rows])
-    return steps.sum() / (steps / [row["time/env_steps_per_second"] for row in rows[1:]]).sum()
+    return steady_speed(shell.path(name))
 
 
 def main():

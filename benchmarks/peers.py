@@ -9,6 +9,7 @@ import time
 import gymnasium as gym
 import numpy as np
 
+from plugrl_env_client.catalog import find_family
 from plugrl_env_client.runner.driver import describe_space
 from plugrl_protocol.observation import Observation
 from plugrl_protocol.seeds import KEY_STRIDE
@@ -57,6 +58,16 @@ def vector(env, policy):
         yield len(observation) - np.count_nonzero(terminated | truncated)
 
 
+def own(env, policy):
+    """PlugRL's env, which leaves the resets to its caller."""
+    observation, _ = env.reset(seed=0)
+    while True:
+        observation, _, terminated, truncated, _ = env.step(policy(observation.states["obs"]))
+        if len(ended := (terminated | truncated).nonzero()[0]):
+            observation, _ = env.reset(options={"reset_indices": ended})
+        yield env.num_envs
+
+
 def overlapped(pool, policy):
     pool.async_reset()
     while True:
@@ -72,6 +83,9 @@ def make_env(peer, mode, task, envs, threads):
         batch = envs // 2 if mode == "async" else envs
         pool = envpool.make_gymnasium(task, num_envs=envs, batch_size=batch, num_threads=threads)
         return pool, overlapped if mode == "async" else vector
+    if peer != "gymnasium":
+        family = find_family("mujoco-v1" if task.endswith("-v5") else "classic-v1")
+        return family.env_class(family.config_class(name=task), envs), own
     if mode == "single":
         return gym.make(task, disable_env_checker=True), single
     lean = {} if mode == "vector_entry_point" else {"disable_env_checker": True}

@@ -1,118 +1,100 @@
-"""Rollouts through PlugRL's real commands, beside in-process peers with the same jitted policy.
+"""Rollouts through PlugRL's real commands, beside in-process peers with the same jitted policy."""
 
-    uv run --extra classic --extra mujoco --extra server --group bench python benchmarks/rollout.py
-
-Each peer's settings are tried first. Then PlugRL and each peer's best few take turns, and the table
-gives the best median of each.
-"""
-
-import argparse
-import itertools
-import statistics
+import concurrent.futures
+import functools
 import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from commands import run, serving
+from comparison import CORES, Row, fastest, in_turns
 
-from plugrl_protocol.common.processes import usable_cores
-
-CORES = usable_cores()
-FINALISTS = {"gymnasium": 2, "envpool": 3}
+SECONDS, NATIVE = 2, "vector_entry_point"
+NAMES = {
+    "gymnasium": "Gymnasium",
+    "envpool": "EnvPool",
+    "plugrl": "Our env and policy in one process",
+    "spread": "The same in a process for each core",
+}
 
 
 @dataclass(frozen=True)
 class Case:
-    family: str
     task: str
-    policy: str
     envs: int
-    procs: int
-    episodes: int
-    targets: dict
+    aims: dict
     """The ratio to reach against each peer, or None."""
-    gymnasium_modes: tuple
 
-    def settings(self, peer):
-        """Every (mode, env threads, JAX threads) that the peer might do best with."""
-        threads = sorted({1, CORES})
-        if peer == "gymnasium":
-            return list(itertools.product(self.gymnasium_modes, [1], threads))
-        modes = ["sync", "async"] if self.envs > 1 else ["sync"]
-        return list(itertools.product(modes, threads, threads))
+    @property
+    def is_classic(self):
+        return not self.task.endswith("-v5")
+
+    def axes(self, peer):
+        """The modes, the env threads and the JAX threads that the peer might do best with."""
+        if peer == "envpool":
+            return ["async", "sync"][self.envs == 1 :], [min(CORES, self.envs), 1], [1, CORES]
+        if peer != "gymnasium":
+            return ["vector"], [1], [1, CORES][: 1 + (peer == "plugrl")]
+        modes = ["sync", "async"] if self.envs > 1 else ["single", "sync", NATIVE]
+        return [NATIVE] if self.is_classic and self.envs > 1 else modes, [1], [1, CORES]
 
 
-CARTPOLE = "classic-v1", "CartPole-v1", "categorical-policy"
-CHEETAH = "mujoco-v1", "HalfCheetah-v5", "gaussian-policy"
-NATIVE = "vector_entry_point"
+SIMULATORS = {"envpool": 1.0, "gymnasium": 1.5}
 CASES = {
-    "cartpole-1": Case(
-        *CARTPOLE, 1, 1, 4000, {"gymnasium": 0.35, "envpool": None}, ("single", "sync", NATIVE)
+    "CartPole-1": Case("CartPole-v1", 1, {"gymnasium": 0.35, "envpool": None}),
+    "CartPole": Case("CartPole-v1", 4096, {"gymnasium": 0.7, "envpool": 3}),
+    "Acrobot": Case("Acrobot-v1", 4096, {"envpool": 2}),
+    "Pendulum": Case("Pendulum-v1", 4096, {"envpool": 2}),
+    "MountainCar": Case("MountainCar-v0", 4096, {"envpool": 2}),
+    "MountainCarContinuous": Case("MountainCarContinuous-v0", 4096, {"envpool": 2}),
+    "HalfCheetah": Case(
+        "HalfCheetah-v5", 256, {"envpool": 1.2, "gymnasium": 3, "plugrl": 0.9, "spread": None}
     ),
-    "cartpole-4096": Case(
-        *CARTPOLE, 4096, 1, 2_000_000, {"gymnasium": 0.7, "envpool": 3}, (NATIVE,)
-    ),
-    "halfcheetah-256": Case(
-        *CHEETAH, 256, CORES, 512, {"gymnasium": 3, "envpool": 1.2}, ("sync", "async")
-    ),
+    **{
+        name: Case(f"{name}-v5", 256, SIMULATORS)
+        for name in ("Hopper", "Walker2d", "Swimmer", "Ant", "Humanoid")
+    },
 }
 
 
-def plugrl(case):
+def over_the_wire(case, steps):
     """The client's own `steps_per_second`, with all its checks and records on."""
-    flags = f"--num-envs {case.envs // case.procs} --num-procs {case.procs}"
-    flags += f" --total-episodes {case.episodes}"
-    with serving(case.policy) as client:
-        return client.speed(f"{case.family} --env.name {case.task} {flags}")
+    family, procs = ("classic-v1", 1) if case.is_classic else ("mujoco-v1", CORES)
+    is_discrete = case.task in ("CartPole-v1", "Acrobot-v1", "MountainCar-v0")
+    flags = f"--num-envs {case.envs // procs} --num-procs {procs} --num-episodes {steps}"
+    policy = "categorical-policy" if is_discrete else "gaussian-policy"
+    with serving(policy, "--algo.global-steps", str(steps)) as client:
+        return client.speed(f"{family} --env.name {case.task} {flags}")
 
 
-def in_process(case, peer, setting, seconds):
-    mode, *threads = setting
+def in_process(case, peer, seconds, mode, *threads):
+    copies = CORES if peer == "spread" else 1
     script = Path(__file__).resolve().with_name("peers.py")
-    with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, script, peer, mode, case.task, case.envs, *threads, seconds]
-        return float(run(command, folder).split()[-1])
+    command = [
+        sys.executable,
+        script,
+        peer,
+        mode,
+        case.task,
+        case.envs // copies,
+        *threads,
+        seconds,
+    ]
+    with tempfile.TemporaryDirectory() as folder, concurrent.futures.ThreadPoolExecutor() as pool:
+        outputs = pool.map(run, [command] * copies, [folder] * copies)
+        return sum(float(output.split()[-1]) for output in outputs)
 
 
-def measure(name, case, repeats):
-    trials = {}
-    for peer in case.targets:
-        tried = {setting: in_process(case, peer, setting, 1) for setting in case.settings(peer)}
-        for setting, speed in tried.items():
-            print(f"{name}: {peer} {setting}: {speed:,.0f}", file=sys.stderr)
-        # A setting with threads can have a lucky trial, so several stay in.
-        for setting in sorted(tried, key=tried.get)[-FINALISTS[peer] :]:
-            trials[peer, setting] = []
-    plugrl(case)  # Fills the compilation caches.
-    speeds, best = {"plugrl": []}, {}
-    for _ in range(repeats):
-        speeds["plugrl"].append(plugrl(case))
-        for (peer, setting), measured in trials.items():
-            measured.append(in_process(case, peer, setting, 2.5))
-    for (peer, setting), measured in sorted(trials.items(), key=lambda x: statistics.median(x[1])):
-        speeds[peer], best[peer] = measured, setting
-    cells = {
-        side: f"{statistics.median(x):,.0f} ({min(x):,.0f} to {max(x):,.0f})"
-        for side, x in speeds.items()
-    }
-    for peer, target in case.targets.items():
-        ratio = statistics.median(speeds["plugrl"]) / statistics.median(speeds[peer])
-        verdict = f"{target}x, {'met' if ratio >= target else 'missed'}" if target else ""
-        columns = name, cells["plugrl"], f"{peer}, {best[peer][0]}", cells[peer], f"{ratio:.2f}x"
-        print(f"| {' | '.join(columns)} | {verdict} |", flush=True)
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--repeats", type=int, default=5)
-    args = parser.parse_args()
-    print(f"Env steps a second on {CORES} cores: median of {args.repeats} (least to most)\n")
-    print("| Case | PlugRL | Peer | Peer's speed | Ratio | Target |\n|---|---|---|---|---|---|")
-    for name in args.cases:
-        measure(name, CASES[name], args.repeats)
-
-
-if __name__ == "__main__":
-    main()
+def rows(name, repeats):
+    case, sides, modes = CASES[name], [], []
+    for peer in case.aims:
+        best = fastest(functools.partial(in_process, case, peer, SECONDS / 2), *case.axes(peer))
+        sides.append(functools.partial(in_process, case, peer, SECONDS, *best))
+        modes.append(f", {best[0].replace(NATIVE, 'NumPy')}" * (best[0] != "vector"))
+    # The first run fills the compilation caches, and the second sizes the others.
+    speed = [over_the_wire(case, 30 * case.envs + 2000) for _ in range(2)][-1]
+    ours, *theirs = in_turns(repeats, lambda: over_the_wire(case, int(speed * SECONDS)), *sides)
+    work = f"{case.task} rollout, {case.envs} env{'s' * (case.envs > 1)}"
+    for (peer, aim), mode, speeds in zip(case.aims.items(), modes, theirs, strict=True):
+        yield Row(work, ours, NAMES[peer] + mode, speeds, aim)
