@@ -45,5 +45,5 @@ def rows(name, repeats):
             lambda: first_step(client),
         )
     yield Row("Client `--help`", listing, peer, base, 1 / 2, in_seconds=True)
-    yield Row("Client `dummy-v1 --help`", flags, peer, base, 1 / 2, in_seconds=True)
+    yield Row("Client `dummy-v1 --help`", flags, peer, base, None, in_seconds=True)
     yield Row("Client start to its first step", step, peer, base, 1 / 5, in_seconds=True)

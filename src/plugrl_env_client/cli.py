@@ -20,9 +20,10 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
 
 
 def _run(args: Sequence[str]) -> None:
+    family = choose_family(args, f"{PROG} <env-id>", "Run envs against a policy server.")
+
     from plugrl_env_client.config import ClientConfig
 
-    family = choose_family(args, f"{PROG} <env-id>", "Run envs against a policy server.")
     schema = specialized(ClientConfig, family.config_class)
     config = parse(schema, args[1:], f"{PROG} {family.uid}")
 

@@ -1,7 +1,6 @@
 """Draws a flock from above."""
 
 import numpy as np
-from PIL import Image, ImageDraw
 
 from plugrl_env_client.envs.base_env import ImageArray
 
@@ -19,6 +18,8 @@ def draw(poses: np.ndarray, side: float, marked: np.ndarray) -> ImageArray:
 
     `poses` is `[n, 3]`: x, y and heading. y points up, and a boid's hue is its heading.
     """
+    from PIL import Image, ImageDraw  # Every command imports every family.
+
     x, y, headings = poses.T
     scale = SIZE / side
     zoom = max(scale, _LEAST_SCALE)

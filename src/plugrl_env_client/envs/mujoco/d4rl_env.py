@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import numpy as np
-import tyro
 
 from plugrl_env_client.envs.base_env import BaseEnvConfig
 from plugrl_env_client.envs.mujoco.base import BaseMuJoCoEnv
@@ -40,10 +39,16 @@ NAMES = {
 """The robot of each dataset, which alone decides the task."""
 
 
+def _also_env_name() -> Any:
+    import tyro  # Only once flags are read, which workers never do.
+
+    return tyro.conf.arg(aliases=["--env.env-name"])
+
+
 @register_env_config("d4rl-v1")
 @dataclass
 class D4RLConfig(BaseEnvConfig):
-    name: Annotated[str, tyro.conf.arg(aliases=["--env.env-name"])] = "hopper-medium-v2"
+    name: "Annotated[str, _also_env_name()]" = "hopper-medium-v2"
     """A dataset of hopper, halfcheetah, walker2d or ant, such as walker2d-medium-replay-v2."""
     use_image: bool = False
     """Add the image `env` to observations."""

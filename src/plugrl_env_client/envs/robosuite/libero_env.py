@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from plugrl_env_client.envs.base_env import BaseEnvConfig, IndexArray
 from plugrl_env_client.envs.gl_backend import choose_gl_backend
@@ -136,6 +135,8 @@ class LiberoEnv(RobosuiteBatch):
         return {"eef": np.concatenate(parts)}
 
     def _images_from(self, frames: Readings) -> Readings:
+        from PIL import Image  # Every command imports every family.
+
         images = {}
         for key, camera in _CAMERAS.items():
             turned = Image.fromarray(frames[camera][::-1, ::-1])
