@@ -25,7 +25,11 @@ from pathlib import Path
 import numpy as np
 import soak_witness
 from commands import BIN, ENVIRONMENT, run
-from soak_network import Relay, send_garbage
+from soak_network import send_garbage
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+
+from tcp_relay import Relay
 
 HERE = Path(__file__).resolve().parent
 CLIENTS, ENVS, SERVER_KILLS = 32, 8, 3

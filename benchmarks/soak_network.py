@@ -1,9 +1,6 @@
-"""The network faults of `soak.py`: a relay that cuts connections, and clients that send garbage."""
+"""The clients of `soak.py` that send garbage."""
 
-import contextlib
-import socket
 import struct
-import threading
 
 import numpy as np
 from websockets.exceptions import ConnectionClosed
@@ -17,54 +14,6 @@ from plugrl_protocol.rows import Rows
 
 HOST = "127.0.0.1"
 WAIT_S = 60
-
-
-class Relay:
-    """Passes bytes between clients and the server at `target`, which is None while it is down."""
-
-    def __init__(self):
-        self._listener = socket.create_server((HOST, 0), backlog=128)
-        self.port, self.target = self._listener.getsockname()[1], None
-        self._cuts = {}
-        """For each socket that is being read, the cuts that are due: shares of its next bytes."""
-        threading.Thread(target=self._accept, daemon=True).start()
-
-    @property
-    def connections(self):
-        return len(self._cuts) // 2
-
-    def cut(self, rng):
-        """Break one connection, partway through the next thing that one of its sides sends."""
-        place, share = rng.random(2)
-        if sources := list(self._cuts.values()):
-            sources[int(place * len(sources))].append(share)
-        return bool(sources)
-
-    def _accept(self):
-        while True:
-            client = self._listener.accept()[0]
-            threading.Thread(target=self._join, args=(client,), daemon=True).start()
-
-    def _join(self, client):
-        with client, contextlib.suppress(OSError):
-            if port := self.target:
-                with socket.create_connection((HOST, port)) as server:
-                    (back := threading.Thread(target=self._pump, args=(server, client))).start()
-                    self._pump(client, server)
-                    back.join()
-
-    def _pump(self, source, sink):
-        cuts = self._cuts[source] = []
-        with contextlib.suppress(OSError):
-            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            while (data := source.recv(2**16)) and not cuts:
-                sink.sendall(data)
-            if data:
-                sink.sendall(data[: int(cuts[0] * len(data))])
-        del self._cuts[source]
-        for side in (source, sink):
-            with contextlib.suppress(OSError):
-                side.shutdown(socket.SHUT_RDWR)
 
 
 def _garbage(rng):

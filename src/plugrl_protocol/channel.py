@@ -9,6 +9,7 @@ import logging
 import os
 import ssl
 import struct
+import time
 import typing
 from collections.abc import Callable, Iterator
 
@@ -62,6 +63,9 @@ class Channel:
         """Nothing more will be read."""
         self.why = ""
         """What the peer gave as the cause of its closing, besides the close reason."""
+        self.round_trips: list[float] = []
+        """The seconds that each `ping` took to be answered."""
+        self._pinged_at: dict[bytes, float] = {}
         self._on_request, self._limit = on_request, limit
         self._is_client = protocol.side is Side.CLIENT
         self._buffer = memoryview(bytearray(2 * _READ_BYTES))
@@ -173,6 +177,8 @@ class Channel:
     def _take(self, frame: Frame) -> None:
         if frame.opcode is Opcode.PING and bytes(frame.data).startswith(_WHY):
             self.why = bytes(frame.data).removeprefix(_WHY).decode(errors="replace")
+        elif frame.opcode is Opcode.PONG and (sent := self._pinged_at.pop(bytes(frame.data), 0)):
+            self.round_trips.append(time.perf_counter() - sent)
         elif frame.opcode in (Opcode.TEXT, Opcode.BINARY, Opcode.CONT):
             self._fragmented = self._fragmented or frame.opcode
             self._fragments += frame.data
@@ -210,6 +216,12 @@ class Channel:
         else:
             self.unsent.extend(parts)
         self.flush()
+
+    def ping(self) -> None:
+        if self.is_open:
+            self.protocol.send_ping(mark := next(self._masks))
+            self._pinged_at[mark] = time.perf_counter()
+            self.sync()
 
     def flush(self) -> None:
         """Write as much as the stream takes without waiting."""

@@ -67,6 +67,12 @@ class Switchboard:
             if channel.unsent:
                 self._review(channel)
 
+    def ping(self, channel: Channel) -> None:
+        with self._lock:
+            channel.ping()
+            if channel.unsent:
+                self._review(channel)
+
     def remind(self, channel: Channel) -> None:
         """Have the next `wait` return this channel, whose inbox was left unfinished."""
         with self._lock:

@@ -98,6 +98,8 @@ class Run:
             **(self._unused_policy if self._is_unused else self._policy.metadata()),
             "training": self._algo.trains,
             "run_id": self._id,
+            # A client splits its groups by the clock, and the weights depend on the groups.
+            "split_groups": not self.is_repeatable,
             "assignment_seed": self._seed if self._episodes.assigns else None,
             "features": [
                 *messages.USUAL_FEATURES,

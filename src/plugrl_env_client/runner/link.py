@@ -1,6 +1,7 @@
 """One connection to a policy server, in terms of messages."""
 
 import hashlib
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -25,6 +26,8 @@ from plugrl_protocol.messages import (
     Infer,
 )
 from plugrl_protocol.switchboard import Switchboard
+
+_PONGS, _PING_EVERY_S, _PING_FOR_S = 16, 0.001, 2.0
 
 
 class Disconnected(Exception):
@@ -108,6 +111,24 @@ class Link:
         if frame.startswith(packed.CHUNK_PREFIX):
             return packed.decode_action(frame)
         return plain.decode_action(frame)
+
+    def round_trip(self) -> float:
+        """The seconds that the link itself takes, or 0 if the server answers no ping in time.
+
+        Pings go out without waiting for their pongs. A busy server answers all that have come at
+        once, so the last of them shows the link alone.
+        """
+        channel, clock = self._channel, time.perf_counter
+        channel.round_trips.clear()
+        began = due_at = now = clock()
+        while len(channel.round_trips) < _PONGS and channel.is_open and now < began + _PING_FOR_S:
+            if now >= due_at:
+                self._board.ping(channel)
+                # Ever sparser, to stay under the server's limit on pings in one read.
+                due_at = now + max(_PING_EVERY_S, (now - began) / 32)
+            self._board.wait(due_at - now)
+            now = clock()
+        return min(channel.round_trips, default=0.0)
 
     def close(self) -> None:
         self._board.close(NORMAL)

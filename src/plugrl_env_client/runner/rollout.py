@@ -10,9 +10,11 @@ from plugrl_env_client.config import WorkerOptions
 from plugrl_env_client.runner.chunks import Staggered, run_together
 from plugrl_env_client.runner.driver import Driver
 from plugrl_env_client.runner.link import Link
+from plugrl_env_client.runner.overlap import Overlap
 from plugrl_env_client.runner.plan import Plan
 from plugrl_env_client.runner.reports import Reporter
 from plugrl_env_client.runner.slots import Slots
+from plugrl_protocol.common.console import note
 from plugrl_protocol.errors import PlugRLError, ProtocolError
 from plugrl_protocol.messages import (
     ANNOUNCE,
@@ -31,6 +33,7 @@ from plugrl_protocol.rows import NO_ROWS, Rows, all_of
 from plugrl_protocol.spaces import Announcement
 
 _ONE = np.array(1)  # Quicker to add than a Python int, which shows with few envs.
+_MOST_GROUPS = 16  # Each costs messages, and more would gain a few percent at best.
 
 
 class Rollout:
@@ -59,9 +62,12 @@ class Rollout:
         self._asked: dict[int, Rows] = {}
         self._idle: dict[int, bytes] = {}
         """Which of each group's slots the server last heard to be without an episode."""
+        may_split = link.metadata.get("split_groups") is True and not options.runner.groups
+        self._overlap = Overlap(reporter.progress.timing, link.round_trip) if may_split else None
+        self._to_halve: set[int] = set()
 
     def _split(self) -> list[np.ndarray]:
-        """The slots of each group. Their number never depends on timing, so runs repeat."""
+        """The slots of each group at the start, which never depend on timing."""
         driver, playing = self._driver, self._slots.playing
         slots = np.arange(len(playing)) if self._plan is None else playing.nonzero()[0]
         count = self._options.runner.groups or (2 if len(slots) >= 2 * driver.min_group_size else 1)
@@ -88,7 +94,10 @@ class Rollout:
             stepped_at = clock()
             if reports_first and feedback and feedback.endings:
                 on_due()
-            self._send(feedback, infer)
+            if self._to_halve and infer and infer.group in self._to_halve:
+                self._send_halves(feedback, infer)
+            else:
+                self._send(feedback, infer)
             # The clock starts with the first action, before which the server may be compiling.
             timing.infer_wait_s += received_at - sent_at if progress.first_action_at else 0
             timing.env_step_s += (
@@ -99,8 +108,44 @@ class Rollout:
             progress.last_step_at = stepped_at
             if sent_at > reporter.due_at:
                 on_due()
+                self._review_groups()
                 sent_at = clock()
         return None
+
+    def _review_groups(self) -> None:
+        """Mark groups to be halved at their next turn, if the link leaves the envs idle."""
+        if self._overlap is None or not 1 < len(self._members) < _MOST_GROUPS:
+            return
+        sizes = {group: rows.count for group, rows in self._asked.items() if rows.count}
+        large = [group for group, size in sizes.items() if size >= 2 * self._driver.min_group_size]
+        if large and self._overlap.wants_more(len(sizes)):
+            self._to_halve = set(large[: _MOST_GROUPS - len(self._members)])
+
+    def _send_halves(self, feedback: Feedback | None, infer: Infer) -> None:
+        """Ask for the upper half of a group's rows as a new group."""
+        self._to_halve.remove(group := infer.group)
+        ids, members = infer.rows.ids, self._members[group]
+        if len(ids) < 2:
+            return self._send(feedback, infer)
+        self._members[group], upper = np.split(members, [members.searchsorted(np.median(ids))])
+        self._members.append(upper)
+        self._idle.pop(group, None)
+        if not self._to_halve:
+            note(f"The link leaves envs idle, so they now play in {len(self._members)} groups")
+        self._send(feedback, self._part_of(infer, group))
+        return self._send(None, self._part_of(infer, len(self._members) - 1))
+
+    def _part_of(self, infer: Infer, group: int) -> Infer:
+        """What `infer` asks for the members of `group`."""
+        members, fresh = self._members[group], infer.fresh
+        kept = np.isin(infer.rows.ids, members)
+        idle = Rows.of(members[~self._slots.playing[members]]) if self._plan is None else None
+        part = Infer(Rows.of(infer.rows.ids[kept]), None, infer.step_ids[kept], group, idle)
+        if fresh and len(sent := kept[fresh.positions].nonzero()[0]):
+            positions = (kept.cumsum() - 1)[fresh.positions[sent]]
+            seeds = self._slots.seeds[part.rows.ids[positions]]
+            part.fresh = Fresh(positions, fresh.observation.take(sent), fresh.step_ids[sent], seeds)
+        return part
 
     def _open(self, batch: Observation, process_id: int) -> None:
         driver, sizes = self._driver, tuple(map(len, self._members))
