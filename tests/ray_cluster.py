@@ -24,6 +24,7 @@ class Island(contextlib.AbstractContextManager):
     def __init__(self):
         if not all(map(shutil.which, ("unshare", "nsenter", "ip"))):
             pytest.skip("no network namespace can be made")
+        # The mount only tries out what the nodes will need.
         script = "ip link set lo up && mount -t tmpfs none /tmp && echo up && exec cat"
         unshare = ["unshare", "--net", "--mount", *["--map-root-user"] * (not _IS_ROOT)]
         self._holder = subprocess.Popen(
@@ -37,8 +38,9 @@ class Island(contextlib.AbstractContextManager):
         self.folder = Path(tempfile.mkdtemp(prefix="ray", dir="/tmp"))  # Short, for its sockets.
         self.hidden, self.scratch = self.folder / "client", self.folder / "scratch"
         for name in "client", "scratch", "home/.ray":
-            (self.folder / name).mkdir(parents=True)
-        (self.folder / "home/.ray/auth_token").write_text(secrets.token_hex())
+            (self.folder / name).mkdir(0o700, parents=True)
+        (token := self.folder / "home/.ray/auth_token").touch(0o600)
+        token.write_text(secrets.token_hex())
         self.variables = {
             "HOME": str(self.folder / "home"),
             "RAY_TMPDIR": str(self.folder),
@@ -62,6 +64,7 @@ class Island(contextlib.AbstractContextManager):
         start += f" --object-store-memory {10**8} {flags}"
         script = shlex.quote(f"mount -t tmpfs none {self.hidden} && exec {start}")
         variables = self.variables | {"TMPDIR": str(self.scratch), "PYTHONUNBUFFERED": "1"}
+        variables["RAY_health_check_period_ms"] = "500"  # To give a dead node up sooner.
         node = self._nodes.start(f"{self._enter} unshare --mount sh -c {script}", **variables)
         node.expect("Ray runtime started")
         return node

@@ -18,6 +18,7 @@ from plugrl_protocol.common.command import HELP, UsageError, parse, specialized
 from plugrl_protocol.common.console import show
 from plugrl_protocol.common.json_files import read_json
 from plugrl_protocol.common.plugins import import_file
+from plugrl_protocol.common.processes import usable_cores
 from plugrl_protocol.common.run_folder import RUNS, OutputOptions
 from plugrl_protocol.errors import PlugRLError
 from plugrl_server import checkpoints
@@ -129,6 +130,8 @@ def _as_trained(run: Path) -> tuple[Family, EvalFlags[Any]]:
         kept = ("replan_steps", "use_env_lock", "pass_proc_id", "start_method", "hang_timeout")
         runner = RunnerConfig(**{k: v for k, v in settings["runner"].items() if k in kept})
         sizes = {name: settings[name] for name in ("num_envs", "num_procs")}
+        if settings.get("ray_address"):  # A cluster's count could swamp this machine.
+            sizes["num_procs"] = min(sizes["num_procs"], usable_cores())
         if not family.env_class.rows_interact:
             sizes["num_envs"] = min(sizes["num_envs"], _MOST_ENVS)
     except (KeyError, TypeError, msgspec.ValidationError) as error:

@@ -29,6 +29,11 @@ def test_a_run_that_cannot_render_gets_one_line(shell, dummy_port, variables, pr
     assert problem in client.error()
 
 
+def test_a_gpu_that_is_not_there_is_not_replaced_by_the_cpu(shell, dummy_port):
+    client = shell.client(dummy_port, f"{SHORT} --env.render --render-gpus 99", **HEADLESS)
+    assert "EGL does not work on GPU 99" in client.error()
+
+
 def test_states_need_no_gl(shell, dummy_port):
     shell.client(dummy_port, SHORT, **HEADLESS | NO_GL).wait()
     assert shell.episodes("run", "length") == [(2,)]

@@ -19,8 +19,7 @@ KEY = "a-key-that-is-written-nowhere"
 RAY = f"--ray-address {ADDRESS}"
 PLAN = "mine.py --runner.seed 3 --num-envs 2"
 MINE = """
-import json, logging, os
-import numpy as np
+import logging, os
 from frail_env import FrailConfig, FrailEnv
 from plugrl_env_client.envs.base_env import Observation
 from plugrl_env_client.utils.registration import register_env, register_env_config
@@ -190,6 +189,19 @@ def test_killing_a_node_loses_no_episode(island, nodes, shell, client):
     assert assert_whole(shell, "there") == list(range(120))
     assert shell.json("there/summary.json")["replaced_workers"] == 1
     nodes[1] = island.second("--num-cpus 2")
+
+
+def test_lost_actors_do_not_count_as_crashes(nodes, shell, client):
+    # A worker's parent is its actor, and all the nodes have one TMPDIR.
+    (shell.folder / "tools/__init__.py").write_text(
+        "import os, pathlib, time\n"
+        "marks = [pathlib.Path(os.environ['TMPDIR'], f'loss-{n}') for n in range(3)]\n"
+        "if left := [mark for mark in marks if not mark.exists()]:\n"
+        "    left[0].touch(), os.kill(os.getppid(), 9), time.sleep(99)\n"
+    )
+    running = client(f"{RAY} --total-episodes 4 --exp-name a").wait()
+    assert running.err.count("was lost with its node or its Ray actor") == 3
+    assert shell.episodes("a", "episode") == [(0,), (1,), (2,), (3,)]
 
 
 def test_a_local_cluster_keeps_to_loopback_and_ends_with_the_run(shell, client):

@@ -48,6 +48,8 @@ def _join(address: str) -> None:
             socket.create_connection((head.hostname, head.port or 0), _KNOCK_S).close()
         ray.init(address, include_dashboard=False, logging_level=logging.ERROR)
     except Exception as error:
+        if address == LOCAL_CLUSTER:
+            raise PlugRLError(f"Cannot start Ray: {gist(error)}") from None
         raise PlugRLError(
             f"Cannot join Ray at {address} ({gist(error)}); --ray-address takes the head's "
             "HOST:PORT, and this machine must be one of its nodes"

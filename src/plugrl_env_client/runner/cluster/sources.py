@@ -27,7 +27,8 @@ def gather(job: Job) -> Sources:
     wanted, files = list(_starting_points(job)), dict[Path, Path]()
     while wanted:
         root, name = wanted.pop()
-        if name in PACKAGES or {"site-packages", "dist-packages"} & set(root.parts):
+        is_installed = {"site-packages", "dist-packages"} & set(root.parts)
+        if is_installed or name in PACKAGES or name in sys.stdlib_module_names:
             continue
         for file in _files_of(root, name):
             if file not in files:
@@ -64,7 +65,7 @@ def _starting_points(job: Job) -> Iterator[tuple[Path, str]]:
     modules, task = {job.family.module, job.family.env_class.__module__}, task_of(job)
     entry = getattr(gym.registry.get(task), "entry_point", None) or task
     if not isinstance(entry, str):
-        modules.add(entry.__module__)
+        modules.add(getattr(entry, "func", entry).__module__)  # Within a `partial`.
     elif ":" in entry:
         modules.add(entry.partition(":")[0])
     for name in {module.partition(".")[0] for module in modules}:
