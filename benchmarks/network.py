@@ -42,7 +42,7 @@ def delay(args):
     flags += f"{CHEETAHS // CORES} --runner.max-episode-steps"
     with serving("gaussian-policy") as near, Relay(int(near.port), ROUND_TRIP_S) as relay:
         far = replace(near, port=relay.port)
-        far.speed(f"{flags} 40")  # Fills the compilation caches.
+        far.speed(f"{flags} 150")  # Long enough for the server to compile for each group size.
         runs = [
             [client.speed(f"{flags} {args.steps}") for client in (near, far)]
             for _ in range(args.repeats)
