@@ -100,7 +100,7 @@ def plot(results, file):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--cases", nargs="+", default=["*"])
-    parser.add_argument("--seeds", nargs="+", type=int, default=[4, 5, 6])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[7, 8, 9])
     parser.add_argument("--results", type=Path, help="keep results here, and use those it has")
     parser.add_argument("--plot", type=Path, help="draw the learning curves into this file")
     args, flags = parser.parse_known_args()

@@ -138,6 +138,7 @@ class Rollout:
     def _part_of(self, infer: Infer, group: int) -> Infer:
         """What `infer` asks for the members of `group`."""
         members, fresh = self._members[group], infer.fresh
+        assert infer.step_ids is not None
         kept = np.isin(infer.rows.ids, members)
         idle = Rows.of(members[~self._slots.playing[members]]) if self._plan is None else None
         part = Infer(Rows.of(infer.rows.ids[kept]), None, infer.step_ids[kept], group, idle)

@@ -2,7 +2,8 @@
 
 The population's episodes fill the replay, and the learner's actor takes the place of the worst
 member in each generation. What is saved and served is the best member of the last generation, or
-the learner's actor if that has lately scored as well as such champions went on to.
+the learner's actor if that has lately scored as well as such champions went on to. Either is
+saved exactly as it played, statistics included: selection favours policies that only just succeed.
 """
 
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from plugrl_server.algorithm.generation import Generation
 from plugrl_server.algorithm.replay import Replay
 from plugrl_server.policy.layers import Tensors
 from plugrl_server.policy.model import Model
+from plugrl_server.policy.moments import Moments
 from plugrl_server.policy.network import Weights
 
 _LEAD_MEMORY = 0.7
@@ -29,6 +31,7 @@ class State(NamedTuple):
     soft: sac.State
     lead: Any
     """A running mean of the champion's fitness less the learner's."""
+    moments: Moments
 
 
 def breed(
@@ -59,19 +62,23 @@ class ERL(Evolution):
         )
         noise[-1] = 0
         self.replay = self._update.replay
-        self.state = State(
-            (centre + noise).astype(np.float32), params, self._update.init(params), np.float32(0)
-        )
+        members, soft = (centre + noise).astype(np.float32), self._update.init(params)
+        self.state = State(members, params, soft, np.float32(0), model.weights.moments)
+
+    def statistics(self) -> Moments:
+        return self.state.moments
 
     def ask(self, rng: np.random.Generator) -> np.ndarray:
         return self.state.members
 
     def learn(self, batch: Generation, step: int) -> dict[str, float]:  # type: ignore[override]
         assert batch.transitions is not None
-        ratio = self.config.update_ratio
+        ratio, played_under = self.config.update_ratio, self.state.moments
         self._due = int((step + len(batch)) * ratio) - int(step * ratio)
         self.replay.add(batch.transitions)
-        return super().learn(batch, step) | self._metrics
+        metrics = super().learn(batch, step)
+        self.model.weights = self.model.weights._replace(moments=played_under)
+        return metrics | self._metrics
 
     def tell(self, members: np.ndarray, fitness: np.ndarray) -> np.ndarray:
         state, weights = self.state, Weights(self.state.params, self.moments)
@@ -80,7 +87,8 @@ class ERL(Evolution):
         lead = np.float32(
             _LEAD_MEMORY * state.lead + (1 - _LEAD_MEMORY) * (fitness[0] - fitness[-1])
         )
-        self.state = State(np.vstack([bred, self.actor.flatten(params)]), params, soft, lead)
+        self.state = State(
+            np.vstack([bred, self.actor.flatten(params)]), params, soft, lead, self.moments
+        )
         self._metrics = metrics | {"train/learner_fitness": float(fitness[-1])}
-        # The actor as it played: the gradient steps since may have undone it.
         return bred[0] if lead > 0 else members[-1]

@@ -28,6 +28,10 @@ class Evolution(Learner):
         """The weights that are saved and served, as a member."""
         return self.actor.flatten(self.model.weights.params)
 
+    def statistics(self) -> Moments:
+        """Those of the states, under which the next generation plays."""
+        return self.model.weights.moments
+
     def ask(self, rng: np.random.Generator) -> np.ndarray:
         """`[population_size, weights]`."""
         raise NotImplementedError
@@ -41,12 +45,12 @@ class Evolution(Learner):
         self.rng = np.random.default_rng([self.seed, updates])
         self._members = self.ask(self.rng)
         first = updates * len(self._members) * repeats
-        self.actor.load(self._members, first)
+        self.actor.load(self._members, self.statistics(), first)
         tickets = range(first, first + len(self._members) * repeats)
         return Jobs(tickets, lambda ticket: updates * repeats + ticket % repeats)
 
     def learn(self, batch: Generation, step: int) -> dict[str, float]:  # type: ignore[override]
-        config, (params, moments) = self.config, self.model.weights
+        config, params, moments = self.config, self.model.weights.params, self.statistics()
         earned = batch.returns - config.alive_bonus * batch.lengths
         fitness = earned.reshape(len(self._members), -1).mean(1)
         if config.normalize_observations:

@@ -26,7 +26,7 @@ class Population(Actor):
     def __init__(self, model: Model, repeats: int, notes_actions: bool) -> None:
         """Each member plays `repeats` tickets in a row."""
         self.inputs, self.horizon, self.row_bytes = model.inputs, model.horizon, model.row_bytes
-        self._model, self._first = model, 0
+        self._first = 0
         self._least = 2 * _TILE_ROWS * jax.local_device_count()
         self._acting: tuple[jax.Array, ...] = ()
         params = model.weights.params
@@ -55,9 +55,9 @@ class Population(Actor):
     def flatten(params: Tensors) -> np.ndarray:
         return np.concatenate([np.asarray(x).ravel() for x in jax.tree.leaves(_layers(params))])
 
-    def load(self, members: np.ndarray, first_ticket: int) -> None:
-        self._first, moments = first_ticket, self._model.weights.moments
-        self._acting = everywhere(members.astype(np.float32)), moments.mean, moments.variance
+    def load(self, members: np.ndarray, moments: Moments, first_ticket: int) -> None:
+        self._first = first_ticket
+        self._acting = everywhere((members.astype(np.float32), moments.mean, moments.variance))
 
     def act(self, inputs: Arrays, keys: np.ndarray) -> tuple[np.ndarray, Arrays]:
         # Unsigned, which spares XLA the handling of negative indices.
