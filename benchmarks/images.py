@@ -18,6 +18,7 @@ from comparison import Row, fastest, in_turns
 
 from plugrl_env_client.envs.dummy_env import DummyEnv
 from plugrl_protocol.codec import pack, unpack
+from plugrl_protocol.common.processes import reuse_freed_memory
 
 ENVS, ROUNDS, AIM = 16, 500, 3
 OPTIONS = {"compression": None, "max_size": None}
@@ -55,7 +56,8 @@ def asyncio_server(ports):
 
 
 def stock(serve):
-    context = multiprocessing.get_context("spawn")
+    reuse_freed_memory()  # As PlugRL's processes do.
+    context = multiprocessing.get_context("fork")
     (server := context.Process(target=serve, args=(ports := context.Queue(),))).start()
     env, inside = DummyEnv(num_envs=ENVS), 0
     rows = {"env_indices": env.all_rows, "step_ids": np.zeros(ENVS, np.int64)}

@@ -11,7 +11,9 @@ import numpy as np
 
 from plugrl_env_client.catalog import find_family
 from plugrl_env_client.runner.driver import describe_space
+from plugrl_protocol.common.processes import reuse_freed_memory
 from plugrl_protocol.observation import Observation
+from plugrl_protocol.rows import any_of
 from plugrl_protocol.seeds import KEY_STRIDE
 from plugrl_server.algorithm.configs import EvalConfig
 from plugrl_server.policy.base import STATE, EnvDescription
@@ -63,7 +65,8 @@ def own(env, policy):
     observation, _ = env.reset(seed=0)
     while True:
         observation, _, terminated, truncated, _ = env.step(policy(observation.states["obs"]))
-        if len(ended := (terminated | truncated).nonzero()[0]):
+        if any_of(terminated) or any_of(truncated):
+            ended = (terminated | truncated).nonzero()[0]
             observation, _ = env.reset(options={"reset_indices": ended})
         yield env.num_envs
 
@@ -107,6 +110,7 @@ def main():
         parser.add_argument(name, type=int)
     parser.add_argument("seconds", type=float)
     args = parser.parse_args()
+    reuse_freed_memory()  # As PlugRL's processes do.
     # Before JAX starts, since Gymnasium's async mode forks.
     env, play = make_env(args.peer, args.mode, args.task, args.envs, args.env_threads)
     rounds = play(env, make_policy(args.task, args.jax_threads))

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from commands import run
 
+from plugrl_protocol.common.processes import reuse_freed_memory
+
 
 @dataclass
 class Training:
@@ -72,6 +74,7 @@ def train(job):
         def _on_step(self):
             return not starts or starts[-1][0] - starts[0][0] < job.steps
 
+    reuse_freed_memory()  # As PlugRL's processes do.
     envs = make_envs(job)  # Before JAX starts, since it may fork.
     envs = VecNormalize(envs) if job.normalize else envs
     os.environ["PJRT_NPROC"] = str(job.threads)

@@ -12,6 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from plugrl_protocol.common.processes import reuse_freed_memory
+
 EPISODES, PATIENCE, AIM = 20, 6, 4
 CASES = {
     "solve-CartPole": ("classic-v1", "CartPole-v1", 475),
@@ -48,6 +50,7 @@ def train_sb3(task, settings, seed, target):
             return False
         return True
 
+    reuse_freed_memory()  # As PlugRL's processes do.
     torch.set_num_threads(1)
     count, normalizes, steps, more = zoo(task) if settings == "zoo" else (1, False, 10**7, {})
     envs = make_vec_env(task, count, env_kwargs={"disable_env_checker": True})

@@ -2,6 +2,7 @@
 
 import dataclasses
 import secrets
+import sys
 from typing import Any, TypeVar
 
 from plugrl_env_client.config import LOCAL_CLUSTER, ClientConfig
@@ -10,6 +11,7 @@ from plugrl_protocol.common.command import Signals
 from plugrl_protocol.common.processes import Children, Crash, Post, exported
 from plugrl_protocol.messages import API_KEY_VARIABLE
 from plugrl_server.config import ServerConfig
+from plugrl_server.main import run_for_roster
 
 _Config = TypeVar("_Config")
 # Long enough for a compilation to end and a checkpoint to be written.
@@ -34,7 +36,9 @@ def run_pair(server: ServerConfig[Any, Any], family: Family, client: ClientConfi
                 if isinstance(message, Crash):
                     raise message.error()
                 server.host = client.server_host = message
-        children.start(_SERVER, "spawn", _serve, server, client.num_procs)
+        # A fork saves its imports, but JAX may not survive what a user's own env has started.
+        method = "fork" if family.is_built_in and "jax" not in sys.modules else "spawn"
+        children.start(_SERVER, method, run_for_roster, server, client.num_procs)
         for message in children.messages():
             if isinstance(message, Crash):
                 children.end_all(message.error())
@@ -54,12 +58,6 @@ def _find_address(ray_address: str, signals: Signals, post: Post) -> None:
 
     with joined(ray_address, signals):
         post(own_address())
-
-
-def _serve(config: ServerConfig[Any, Any], roster: int, signals: Signals, post: Post) -> None:
-    from plugrl_server.main import run_server
-
-    run_server(config, signals, roster, on_port=post)
 
 
 def _play(

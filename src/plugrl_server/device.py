@@ -31,7 +31,7 @@ def missing_jax() -> str | None:
     return reason and f"the server extra: {reason}"
 
 
-def start_jax(config: NetworkConfig, repeatable: bool) -> str:
+def start_jax(config: NetworkConfig, repeatable: bool, takes_all_cores: bool = False) -> str:
     """Returns the device's name."""
     # JAX reads an empty value as unset, and then takes three quarters of the GPU.
     os.environ[_PREALLOCATE] = os.getenv(_PREALLOCATE) or "false"
@@ -40,7 +40,8 @@ def start_jax(config: NetworkConfig, repeatable: bool) -> str:
         *["--xla_gpu_deterministic_ops=true"] * repeatable,
     ]
     os.environ["XLA_FLAGS"] = " ".join([*flags, os.getenv("XLA_FLAGS", "")])
-    threads = config.cpu_threads or os.getenv("PJRT_NPROC") or max(1, usable_cores() // 2)
+    cores = usable_cores() if takes_all_cores else max(1, usable_cores() // 2)
+    threads = config.cpu_threads or os.getenv("PJRT_NPROC") or cores
     os.environ["PJRT_NPROC"] = str(threads)
 
     diagnosis.check_versions(with_cuda=config.device != "cpu")

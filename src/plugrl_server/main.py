@@ -1,6 +1,7 @@
 """A whole run of the server, from taking its port to closing its connections."""
 
 import contextlib
+import gc
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from plugrl_protocol import messages
 from plugrl_protocol.common.command import Interrupted, Signals
 from plugrl_protocol.common.console import say
+from plugrl_protocol.common.processes import Post, reuse_freed_memory
 from plugrl_protocol.common.run_folder import RUNS, RunFolder
 from plugrl_protocol.switchboard import Switchboard
 from plugrl_server import checkpoints
@@ -21,13 +23,22 @@ from plugrl_server.serving.listener import Listener
 from plugrl_server.serving.server import Server
 
 
+def run_for_roster(
+    config: ServerConfig[Any, Any], roster: int, signals: Signals, post: Post
+) -> None:
+    """As the child of a command that starts `roster` workers once it has been posted the port."""
+    # Collections take a fifth of JAX's start, and no stranger can leave garbage here.
+    gc.set_threshold(50_000)
+    run_server(config, signals, roster, on_port=post)
+
+
 def run_server(
     config: ServerConfig[Any, Any],
     signals: Signals,
     roster: int | None = None,
     on_port: Callable[[int], None] | None = None,
 ) -> None:
-    """`roster` is the number of workers that the same command starts, once it has the port."""
+    reuse_freed_memory()
     label = f"{config.policy.name}-{config.algo.name}"
     saved_in = RUNS / config.name_run(label) / checkpoint_folder(config)
 

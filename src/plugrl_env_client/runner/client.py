@@ -72,13 +72,11 @@ def run_client(
             if results is None and is_due:
                 if report.progress.server_seed is not None:
                     about["seed"] = report.progress.server_seed
-                is_built_in = family.module.startswith("plugrl_env_client.")
-                file = None if is_built_in else family.file
                 server = identity(report.progress.server)
                 folder.record(
                     **about,
                     server=server,
-                    env_file=file,
+                    env_file=None if family.is_built_in else family.file,
                     rows_interact=interact,
                     action_space=report.progress.action_space,
                 )

@@ -16,7 +16,15 @@ from plugrl_env_client.runner.reports import Report
 from plugrl_env_client.runner.run import Job, identity, run_worker
 from plugrl_protocol.common.command import Signals
 from plugrl_protocol.common.console import note, route_logs
-from plugrl_protocol.common.processes import Awaited, Children, Crash, Post, exported, usable_cores
+from plugrl_protocol.common.processes import (
+    Awaited,
+    Children,
+    Crash,
+    Post,
+    exported,
+    reuse_freed_memory,
+    usable_cores,
+)
 
 _log = logging.getLogger(__name__)
 _THREAD_VARIABLES = ("OMP", "OPENBLAS", "MKL", "NUMBA")
@@ -149,6 +157,7 @@ def _thread_limits(cores: float) -> dict[str, str]:
 def _work(
     open_job: Callable[[], Job], variables: dict[str, str], signals: Signals, post: Post
 ) -> None:
+    reuse_freed_memory()
     os.environ.update(variables)  # First, as opening the job imports the env.
     with signals.impatient():
         job = open_job()

@@ -51,6 +51,10 @@ class Family:
             raise pickle.PicklingError(f"{self.uid} is registered by a function")
         return _registered, (self.uid, self.module)
 
+    @property
+    def is_built_in(self) -> bool:
+        return self.module.startswith("plugrl_env_client.")
+
     def missing(self) -> str | None:
         """What must be installed before the env can be built, if anything."""
         return missing_extra(self.env_class.extra, self.env_class.requires)

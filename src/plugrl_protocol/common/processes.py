@@ -6,6 +6,7 @@ import multiprocessing
 import multiprocessing.connection
 import multiprocessing.resource_tracker
 import os
+import platform
 import signal
 import sys
 import threading
@@ -23,10 +24,19 @@ from plugrl_protocol.errors import PlugRLError
 Post = Callable[[Any], None]
 _TICK_S = 0.1
 _PR_SET_PDEATHSIG = 1
+_MALLOC_LIMITS = {-1: 2**27, -3: 2**25}
+"""M_TRIM_THRESHOLD, and M_MMAP_THRESHOLD at its highest."""
 
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def reuse_freed_memory() -> None:
+    """glibc gives large blocks back at once, so each image message would fault in every page."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, size in _MALLOC_LIMITS.items():
+            ctypes.CDLL(None).mallopt(option, size)
 
 
 @contextlib.contextmanager
