@@ -43,6 +43,7 @@ _PRESETS: dict[str, dict[str, Preset]] = {
     "ppo": {
         "": Preset().tuned(batch_size=256, global_steps=512_000),
         "classic-v1": _CLASSIC,
+        "CartPole-v1": _CLASSIC.tuned(buffer_size=2048, update_epochs=4, learning_rate=4e-3),
         "Acrobot-v1": _CLASSIC.tuned(global_steps=1_024_000),
         "Pendulum-v1": _CLASSIC.tuned(
             global_steps=819_200, gamma=0.97, learning_rate=1e-3, ent_coef=0.01

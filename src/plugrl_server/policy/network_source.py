@@ -1,6 +1,7 @@
 """Serves a network policy, which takes its shape from a checkpoint or from its first client."""
 
 import hashlib
+import importlib
 import logging
 
 from plugrl_protocol.errors import printable
@@ -23,6 +24,8 @@ class NetworkPolicy(Policy):
         self._origin = f"fresh, seed {occasion.seed}, {config}"
         self.model: Model | None = None
         _log.info("The policy runs on %s", device)
+        if algo.trains:
+            importlib.import_module("optax")  # Now, while the clients are still building.
         if saved is not None:
             saved.policy.check_flags(config, algo, saved.path)
             self.model = self._build(saved.policy)
