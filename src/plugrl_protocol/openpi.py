@@ -32,9 +32,17 @@ def is_bare(message: Any) -> bool:
 
 def flat_keys(observation: Observation) -> dict[str, str]:
     """Each part under its own name. An empty prompt would displace the server's default one."""
-    keys = {key: f"states.{key}" for key in observation.states}
-    keys |= {key: f"images.{key}" for key in observation.images}
-    return keys | {PROMPT: TEXT} if (observation.texts(1) != "").any() else keys
+    parts = [(key, f"states.{key}") for key in observation.states]
+    parts += [(key, f"images.{key}") for key in observation.images]
+    parts += [(PROMPT, TEXT)] if (observation.texts(1) != "").any() else []
+    keys: dict[str, str] = {}
+    for key, source in parts:
+        if keys.setdefault(key, source) != source:
+            raise PlugRLError(
+                f"The env has two parts named {key!r}, {keys[key]} and {source}; "
+                "name them apart with --openpi.keys"
+            )
+    return keys
 
 
 def encode_requests(observation: Observation, count: int, keys: Mapping[str, str]) -> list[bytes]:

@@ -1,11 +1,12 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from plugrl_protocol import openpi
 from plugrl_protocol.codec import pack, unpack
-from plugrl_protocol.errors import ProtocolError
+from plugrl_protocol.errors import PlugRLError, ProtocolError
 from plugrl_protocol.observation import Observation
 
 KEYS = st.sampled_from(["obs", "images", "states", "text", b"raw", *openpi.LIBERO])
@@ -33,3 +34,10 @@ def test_an_env_without_text_leaves_the_prompt_to_the_server():
     for text in None, "", ["", ""]:
         assert openpi.flat_keys(Observation({}, states, text)) == {"obs": "states.obs"}
     assert openpi.flat_keys(Observation({}, states, ["", "go"]))["prompt"] == "text"
+
+
+@pytest.mark.parametrize(("image", "state"), [("wrist", "wrist"), ("wrist", "prompt")])
+def test_no_part_hides_another_of_its_name(image, state):
+    images, states = {image: np.zeros((1, 2, 2, 3), "u1")}, {state: np.zeros((1, 2))}
+    with pytest.raises(PlugRLError, match=f"two parts named '{state}'.*--openpi.keys"):
+        openpi.flat_keys(Observation(images, states, "lift it"))
