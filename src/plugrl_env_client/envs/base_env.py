@@ -1,11 +1,14 @@
 """What an env plugin subclasses."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+from gymnasium import Space
 from gymnasium.utils import seeding
 from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
 from plugrl_protocol.observation import Observation
@@ -90,6 +93,10 @@ class BaseEnv(VectorEnv):
         self.process_id = process_id
         self.total_processes = total_processes
         self.all_rows: IndexArray = np.arange(num_envs)
+
+    @functools.cached_property
+    def action_space(self) -> Space[Any]:  # type: ignore[override]
+        return batch_space(self.single_action_space, self.num_envs)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

@@ -9,6 +9,7 @@ from plugrl_env_client.envs.base_env import BaseEnv, Observation, StepResult
 from plugrl_env_client.runner.contract import Contract
 from plugrl_env_client.runner.painter import Painter
 from plugrl_env_client.runner.slots import Slots
+from plugrl_env_client.utils.spaces import ARRAY_SPACES, bounds_of
 from plugrl_protocol.errors import PlugRLError
 from plugrl_protocol.rows import Rows, any_of
 from plugrl_protocol.spaces import ActionSpace
@@ -107,20 +108,10 @@ class Driver:
 
 
 def describe_space(space: gym.Space[Any], name: str) -> ActionSpace:
-    low: Any
-    high: Any
-    if isinstance(space, gym.spaces.Box):
-        low, high = space.low, space.high
-    elif isinstance(space, gym.spaces.Discrete):
-        low, high = space.start, space.start + space.n - 1
-    elif isinstance(space, gym.spaces.MultiDiscrete):
-        low, high = space.start, space.start + space.nvec - 1
-    elif isinstance(space, gym.spaces.MultiBinary):
-        low, high = np.zeros(space.shape), np.ones(space.shape)
-    else:
+    if not isinstance(space, ARRAY_SPACES):
         raise PlugRLError(f"{name}: an action must be one array, which {space} is not")
-
-    def flat(bound: Any) -> tuple[float | None, ...]:
-        return tuple(float(value) if np.isfinite(value) else None for value in np.ravel(bound))
-
-    return ActionSpace(np.shape(low), flat(low), flat(high), np.dtype(space.dtype).kind != "f")
+    low, high = (
+        tuple(value if np.isfinite(value) else None for value in bound)
+        for bound in bounds_of(space).tolist()
+    )
+    return ActionSpace(tuple(space.shape or ()), low, high, np.dtype(space.dtype).kind != "f")

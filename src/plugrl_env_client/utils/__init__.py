@@ -1,1 +1,1 @@
-"""The env registry, and the time limit that it applies."""
+"""The env registry, the time limit that it applies, and the bounds of spaces."""

@@ -77,8 +77,6 @@ class Family:
             )
         if getattr(env, "num_envs", None) != kwargs.get("num_envs", 1):
             raise PlugRLError(f"{self.uid} must pass num_envs on to BaseEnv.__init__")
-        if not hasattr(env, "action_space"):
-            env.action_space = gym.vector.utils.batch_space(env.single_action_space, env.num_envs)
         return env if limit is None or env.truncates else TimeLimit(env, limit)
 
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Discrete
-from gymnasium.vector.utils import batch_space
 
 from plugrl_env_client.envs.base_env import (
     Action,
@@ -62,7 +61,6 @@ class AtariEnv(BaseEnv):
         self._screens = Screens(self.num_envs, *self._screen_shape)
         self._actions = self._games[0].actions
         self.single_action_space = Discrete(len(self._actions))
-        self.action_space = batch_space(self.single_action_space, self.num_envs)
         self._limit = config.max_episode_steps or np.inf
         self._elapsed = np.zeros(self.num_envs, np.int64)
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box
-from gymnasium.vector.utils import batch_space
 
 from plugrl_env_client.envs.base_env import (
     Action,
@@ -46,7 +45,6 @@ class BoidsEnv(BaseEnv):
         super().__init__(config or BoidsConfig(), *args, **kwargs)
         count = self.num_envs
         self.single_action_space = Box(-1, 1, (1,), np.float32)
-        self.action_space = batch_space(self.single_action_space, count)
         self._side = 10 * count**0.5
         self._step, self._sense = kernel.step, kernel.sense
         self._grid = kernel.empty_grid(count, self._side)

@@ -5,7 +5,6 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector.utils import batch_space
 
 from plugrl_env_client.envs.base_env import (
     Action,
@@ -59,7 +58,6 @@ class ClassicEnv(BaseEnv):
         spare: Any = gym.make(spec, render_mode="rgb_array").unwrapped
         self._spare = spare
         self.single_action_space = space = spare.action_space
-        self.action_space = batch_space(space, self.num_envs)
         self._action_shape: tuple[int, ...] = space.shape
         self._limit = self.config.max_episode_steps or spec.max_episode_steps
         choices = int(space.n) if isinstance(space, gym.spaces.Discrete) else 0

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from plugrl_env_client.envs.gym.layout import ARRAY_SPACES, leaves, nest
+from plugrl_env_client.envs.gym.layout import leaves, nest
 from plugrl_env_client.envs.inputs import checked_floats
+from plugrl_env_client.utils.spaces import ARRAY_SPACES, bounds_of
 from plugrl_protocol.errors import PlugRLError
 
 
@@ -36,7 +37,7 @@ class ActionMap:
         return [nest(self._given, iter(parts)) for parts in zip(*columns, strict=True)]
 
     def _joined(self, name: str) -> Space[Any]:
-        low, high = np.concatenate([_bounds(part) for part in self._parts], axis=1)
+        low, high = np.concatenate([bounds_of(part) for part in self._parts], axis=1)
         is_continuous = [part.dtype.kind == "f" for part in self._parts]
         if all(is_continuous):
             dtype = np.result_type(*(part.dtype for part in self._parts))
@@ -49,15 +50,3 @@ class ActionMap:
         if len(low) == 1:
             return spaces.Discrete(int(high[0] - low[0]) + 1, start=int(low[0]))
         return spaces.MultiDiscrete(high - low + 1, start=low)
-
-
-def _bounds(space: Any) -> np.ndarray:
-    """The least and the greatest value of each number, as two rows."""
-    if isinstance(space, spaces.Box):
-        bounds = space.low, space.high
-    elif isinstance(space, spaces.MultiBinary):
-        bounds = np.zeros(space.shape), np.ones(space.shape)
-    else:
-        sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
-        bounds = space.start, space.start + sizes - 1
-    return np.array(bounds, np.float64).reshape(2, -1)

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from gymnasium.vector.utils import batch_space
 
 from plugrl_env_client.envs.base_env import (
     Action,
@@ -88,7 +87,6 @@ class GymEnv(BaseEnv):
             self.close()
             raise
         self.single_action_space = self._actions.space
-        self.action_space = batch_space(self.single_action_space, self.num_envs)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

@@ -5,8 +5,6 @@ from typing import Any
 
 from gymnasium import Space, spaces
 
-ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-
 Path = tuple[Any, ...]
 """The keys and indices that lead to a part."""
 

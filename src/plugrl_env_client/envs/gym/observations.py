@@ -9,7 +9,8 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from plugrl_env_client.envs.base_env import Observation
-from plugrl_env_client.envs.gym.layout import ARRAY_SPACES, Path, leaves
+from plugrl_env_client.envs.gym.layout import Path, leaves
+from plugrl_env_client.utils.spaces import ARRAY_SPACES
 from plugrl_protocol.errors import PlugRLError
 
 RENDERED = "env"

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector.utils import batch_space
 
 from plugrl_env_client.envs.base_env import (
     Action,
@@ -49,7 +48,6 @@ class BaseMuJoCoEnv(BaseEnv):
         if renders:
             self._camera = Camera(spare)
         self.single_action_space = spare.action_space
-        self.action_space = batch_space(spare.action_space, self.num_envs)
         self._action_size, self._pose_size = spare.model.nu, spare.model.nq + spare.model.nv
         self._limit = (
             config.max_episode_steps or gym.spec(spare.spec.id).max_episode_steps or np.inf

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium.spaces import Box
-from gymnasium.vector.utils import batch_space
 
 from plugrl_env_client.envs.base_env import (
     Action,
@@ -47,7 +46,6 @@ class RobosuiteBatch(BaseEnv):
         ends_on_success: bool = True,
     ) -> None:
         self.single_action_space = Box(-1, 1, (action_size,), np.float32)
-        self.action_space = batch_space(self.single_action_space, self.num_envs)
         self._states = {key: np.zeros((self.num_envs, n)) for key, n in state_sizes.items()}
         self._action_size, self._image_sizes = action_size, image_sizes
         self._limit, self._ends_on_success = self.config.max_episode_steps or limit, ends_on_success

@@ -1,6 +1,5 @@
 """LIBERO's five suites, under the protocol of its published results."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,7 +16,8 @@ from plugrl_env_client.envs.robosuite.libero_files import (
     suite_tasks,
 )
 from plugrl_env_client.utils.registration import register_env, register_env_config
-from plugrl_protocol.errors import PlugRLError, unknown_name
+from plugrl_protocol.common.flags import require_at_least, require_between
+from plugrl_protocol.errors import unknown_name
 
 
 class Suite(NamedTuple):
@@ -58,15 +58,10 @@ class LiberoConfig(BaseEnvConfig):
     def __post_init__(self) -> None:
         if self.task_suite_name not in SUITES:
             raise unknown_name("libero-v1 suite", self.task_suite_name, SUITES)
-        for flag, value, low, high in (
-            ("task-id", self.task_id, 0, SUITES[self.task_suite_name].tasks - 1),
-            ("num-steps-wait", self.num_steps_wait, 0, math.inf),
-            ("resize-size", self.resize_size, 1, math.inf),
-            ("seed", self.seed, 0, 2**32 - 1),
-        ):
-            if value is not None and not low <= value <= high:
-                allowed = f"at least {low}" if high == math.inf else f"from {low} to {high}"
-                raise PlugRLError(f"--env.{flag} must be {allowed}, not {value}")
+        require_between(0, SUITES[self.task_suite_name].tasks - 1, self, "task_id", prefix="env.")
+        require_at_least(0, self, "num_steps_wait", prefix="env.")
+        require_at_least(1, self, "resize_size", prefix="env.")
+        require_between(0, 2**32 - 1, self, "seed", prefix="env.")
 
 
 @register_env("libero-v1")

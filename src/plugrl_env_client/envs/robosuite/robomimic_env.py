@@ -9,6 +9,7 @@ from plugrl_env_client.envs.gl_backend import choose_gl_backend, do_without_gl
 from plugrl_env_client.envs.robosuite.batch import Readings, RobosuiteBatch
 from plugrl_env_client.envs.robosuite.importing import import_robosuite
 from plugrl_env_client.utils.registration import register_env, register_env_config
+from plugrl_protocol.common.flags import require_at_least
 from plugrl_protocol.errors import PlugRLError, unknown_name
 
 _WRIST_SIZE = 96, 96
@@ -71,8 +72,7 @@ class RobomimicConfig(BaseEnvConfig):
         for key in self.low_dim_keys or ():
             if key not in (known := TASKS[self.name].state_sizes):
                 raise unknown_name(f"{self.name} state", key, known)
-        if self.horizon is not None and self.horizon < 1:
-            raise PlugRLError(f"--env.horizon must be at least 1, not {self.horizon}")
+        require_at_least(1, self, "horizon", prefix="env.")
         if (side := min(self.agentview_image_size)) < 1:
             raise PlugRLError(f"--env.agentview-image-size must be at least 1, not {side}")
 
