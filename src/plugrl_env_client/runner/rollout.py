@@ -9,16 +9,14 @@ import numpy as np
 from plugrl_env_client.config import WorkerOptions
 from plugrl_env_client.runner.chunks import Staggered, run_together
 from plugrl_env_client.runner.driver import Driver
+from plugrl_env_client.runner.groups import Groups
 from plugrl_env_client.runner.link import Link
-from plugrl_env_client.runner.overlap import Overlap
 from plugrl_env_client.runner.plan import Plan
 from plugrl_env_client.runner.reports import Reporter
 from plugrl_env_client.runner.slots import Slots
-from plugrl_protocol.common.console import note
 from plugrl_protocol.errors import PlugRLError, ProtocolError
 from plugrl_protocol.messages import (
     ANNOUNCE,
-    GROUPS,
     LASTING_IDLE,
     REUSE,
     Action,
@@ -33,7 +31,6 @@ from plugrl_protocol.rows import NO_ROWS, Rows, all_of
 from plugrl_protocol.spaces import Announcement
 
 _ONE = np.array(1)  # Quicker to add than a Python int, which shows with few envs.
-_MOST_GROUPS = 16  # Each costs messages, and more would gain a few percent at best.
 
 
 class Rollout:
@@ -58,28 +55,15 @@ class Rollout:
         self._reuses = options.reuse_feedback_obs and REUSE in link.features
         self._staggered = None if driver.steps_rows else Staggered(driver, slots)
         self._idle_lasts = LASTING_IDLE in link.features
-        self._members = self._split()
+        timing = reporter.progress.timing
+        self._groups = Groups(link, driver, slots, plan is None, options.runner.groups, timing)
         self._asked: dict[int, Rows] = {}
-        self._idle: dict[int, bytes] = {}
-        """Which of each group's slots the server last heard to be without an episode."""
-        may_split = link.metadata.get("split_groups") is True and not options.runner.groups
-        self._overlap = Overlap(reporter.progress.timing, link.round_trip) if may_split else None
-        self._to_halve: set[int] = set()
-
-    def _split(self) -> list[np.ndarray]:
-        """The slots of each group at the start, which never depend on timing."""
-        driver, playing = self._driver, self._slots.playing
-        slots = np.arange(len(playing)) if self._plan is None else playing.nonzero()[0]
-        count = self._options.runner.groups or (2 if len(slots) >= 2 * driver.min_group_size else 1)
-        if not (driver.steps_rows and GROUPS in self._link.features):
-            count = 1
-        return np.array_split(slots, min(count, len(slots)))
 
     def play(
         self, batch: Observation, process_id: int, on_due: Callable[[], None]
     ) -> Course | None:
         """Play from `batch`, the envs' present observation, to the plan's end or a new course."""
-        link, asked, clock = self._link, self._asked, time.perf_counter
+        link, groups, asked, clock = self._link, self._groups, self._asked, time.perf_counter
         reporter, progress = self._reporter, self._reporter.progress
         timing = progress.timing
         # Once the server has heard of an assigned episode's end, it will not assign it again.
@@ -94,8 +78,10 @@ class Rollout:
             stepped_at = clock()
             if reports_first and feedback and feedback.endings:
                 on_due()
-            if self._to_halve and infer and infer.group in self._to_halve:
-                self._send_halves(feedback, infer)
+            if groups.to_halve and infer and infer.group in groups.to_halve:
+                for half in groups.halve(infer):
+                    self._send(feedback, half)
+                    feedback = None
             else:
                 self._send(feedback, infer)
             # The clock starts with the first action, before which the server may be compiling.
@@ -108,49 +94,13 @@ class Rollout:
             progress.last_step_at = stepped_at
             if sent_at > reporter.due_at:
                 on_due()
-                self._review_groups()
+                groups.review(asked)
                 sent_at = clock()
         return None
 
-    def _review_groups(self) -> None:
-        """Mark groups to be halved at their next turn, if the link leaves the envs idle."""
-        if self._overlap is None or not 1 < len(self._members) < _MOST_GROUPS:
-            return
-        sizes = {group: rows.count for group, rows in self._asked.items() if rows.count}
-        large = [group for group, size in sizes.items() if size >= 2 * self._driver.min_group_size]
-        if large and self._overlap.wants_more(len(sizes)):
-            self._to_halve = set(large[: _MOST_GROUPS - len(self._members)])
-
-    def _send_halves(self, feedback: Feedback | None, infer: Infer) -> None:
-        """Ask for the upper half of a group's rows as a new group."""
-        self._to_halve.remove(group := infer.group)
-        ids, members = infer.rows.ids, self._members[group]
-        if len(ids) < 2:
-            return self._send(feedback, infer)
-        self._members[group], upper = np.split(members, [members.searchsorted(np.median(ids))])
-        self._members.append(upper)
-        self._idle.pop(group, None)
-        if not self._to_halve:
-            note(f"The link leaves envs idle, so they now play in {len(self._members)} groups")
-        self._send(feedback, self._part_of(infer, group))
-        return self._send(None, self._part_of(infer, len(self._members) - 1))
-
-    def _part_of(self, infer: Infer, group: int) -> Infer:
-        """What `infer` asks for the members of `group`."""
-        members, fresh = self._members[group], infer.fresh
-        assert infer.step_ids is not None
-        kept = np.isin(infer.rows.ids, members)
-        idle = Rows.of(members[~self._slots.playing[members]]) if self._plan is None else None
-        part = Infer(Rows.of(infer.rows.ids[kept]), None, infer.step_ids[kept], group, idle)
-        if fresh and len(sent := kept[fresh.positions].nonzero()[0]):
-            positions = (kept.cumsum() - 1)[fresh.positions[sent]]
-            seeds = self._slots.seeds[part.rows.ids[positions]]
-            part.fresh = Fresh(positions, fresh.observation.take(sent), fresh.step_ids[sent], seeds)
-        return part
-
     def _open(self, batch: Observation, process_id: int) -> None:
-        driver, sizes = self._driver, tuple(map(len, self._members))
-        for group, members in enumerate(self._members):
+        driver, sizes = self._driver, tuple(map(len, self._groups.members))
+        for group, members in enumerate(self._groups.members):
             infer = self._request(group, members, batch, reuses=False)
             assert infer is not None
             if group == 0 and ANNOUNCE in self._link.features:
@@ -179,14 +129,15 @@ class Rollout:
             raise ProtocolError(f"the server sent actions that group {group} did not ask for")
         if not rows.count:
             batch = self._restart(NO_ROWS.ids, action.assignment)
-            return None, self._request(group, self._members[group], batch, reuses=False)
+            return None, self._request(group, self._groups.members[group], batch, reuses=False)
         feedback = self._run(rows, self._chunk(action, rows))
         infer = self._follow(feedback, group, action.assignment)
         staggered = self._staggered
         while staggered and not (infer and infer.rows.count) and staggered.busy.any():
             # An infer must come between two feedbacks, so this one waits to go with the next.
-            self._idle.pop(group, None)  # Nor did the server hear what the last one called idle.
             infer = self._follow(later := staggered.run(), group, None)
+            if infer:  # The server never got the last one, nor what that called idle.
+                infer.idle = self._groups.idle(group)
             step_ids = np.concatenate([feedback.step_ids, later.step_ids])
             feedback = replace(Feedback.join([feedback, later]), group=group, step_ids=step_ids)
         return feedback, infer
@@ -279,13 +230,7 @@ class Rollout:
         slots, idle = self._slots, None
         rows = Rows.of(ready[slots.playing.take(ready)])
         if self._plan is None:
-            members = self._members[group]
-            told, self._idle[group] = (
-                self._idle.get(group),
-                (resting := ~slots.playing[members]).tobytes(),
-            )
-            if told != self._idle[group] or not (rows.count and self._idle_lasts):
-                idle = Rows.of(members[resting])
+            idle = self._groups.idle(group, if_changed=self._idle_lasts and rows.count > 0)
         elif not rows.count:
             return None
         step_ids = slots.chunks[rows.at]

@@ -17,17 +17,16 @@ from plugrl_env_client.recorder.shelf import STAGING
 from plugrl_env_client.runner.driver import Driver
 from plugrl_env_client.runner.link import Disconnected, Link
 from plugrl_env_client.runner.painter import Painter, draws_on_demand
-from plugrl_env_client.runner.plan import InOrder, Plan, Remaining, Steered, TaskPlan
+from plugrl_env_client.runner.plan import Remaining
 from plugrl_env_client.runner.reports import Report, Reporter
 from plugrl_env_client.runner.rollout import Rollout
+from plugrl_env_client.runner.schedule import Schedule
 from plugrl_env_client.runner.slots import Slots
 from plugrl_env_client.utils.registration import Family
 from plugrl_protocol.common.command import Signals
 from plugrl_protocol.common.console import note, say
 from plugrl_protocol.common.run_folder import RUNS
 from plugrl_protocol.errors import PlugRLError, ProtocolError
-from plugrl_protocol.messages import ASSIGN, STEER, Course
-from plugrl_protocol.observation import Observation
 
 _log = logging.getLogger(__name__)
 _MAX_FAILURES = 5
@@ -102,10 +101,10 @@ class _Worker:
         self._job, self._config, self._process_id = job, job.config, job.process_id
         self._driver, self._slots, self._reporter, self._signals = driver, slots, reporter, signals
         self._progress, self._recorder = reporter.progress, recorder
-        self._plan: Plan | None = None
-        self._server = job.server
-        self._remaining = job.remaining
-        self._has_met = self._expects_new_run = False
+        self._schedule = Schedule(
+            job.config, job.process_id, job.remaining, driver, slots, self._progress, recorder
+        )
+        self._server, self._expects_new_run = job.server, False
 
     def run(self) -> None:
         self._report()
@@ -155,31 +154,17 @@ class _Worker:
             self._progress.reconnects += 1
 
     def _play_one_connection(self) -> None:
-        config = self._config
-        with contextlib.closing(
-            Link(config, self._job.family.uid, self._driver.action_space.shape, self._tick)
-        ) as link:
+        config, driver, slots, schedule = self._config, self._driver, self._slots, self._schedule
+        link = Link(config, self._job.family.uid, driver.action_space.shape, self._tick)
+        with contextlib.closing(link):
             self._tell(say, f"Server metadata: {link.metadata}")
             self._progress.is_connected = True
             goes_on, self._progress.server = self._recognize(link), link.metadata
-            batch = self._rejoin(link, goes_on) if self._has_met else self._join(link)
-            self._has_met = True
-            while batch is not None and (self._plan is None or self._slots.playing.any()):
-                rollout = Rollout(
-                    link, self._driver, self._slots, self._plan, config, self._reporter
-                )
+            batch = schedule.join(link, goes_on, self._expects_new_run)
+            while batch is not None and (schedule.plan is None or slots.playing.any()):
+                rollout = Rollout(link, driver, slots, schedule.plan, config, self._reporter)
                 course = rollout.play(batch, self._process_id, self._tick)
-                batch = None if course is None else self._follow(course)
-
-    def _follow(self, course: Course) -> Observation:
-        slots = self._slots
-        if course.slots.max() >= len(slots.playing):
-            raise ProtocolError("the server set a course for a slot that does not exist")
-        plan, self._progress.server_seed = Steered(course, len(slots.playing)), course.seed
-        self._plan = plan if course.stride else None
-        slots.playing[:] = False
-        slots.start(course.slots, *plan.take(course.slots))
-        return self._driver.reset(course.slots)
+                batch = None if course is None else schedule.follow(course)
 
     def _recognize(self, link: Link) -> bool:
         """Refuse to mix two policies' scores. Returns whether training goes on."""
@@ -193,68 +178,13 @@ class _Worker:
             _log.warning("The server now has another run, which starts its learning anew")
         return is_training
 
-    def _join(self, link: Link) -> Observation | None:
-        """Settle the plan, which can depend on what the server is doing, and start on it."""
-        config, runner = self._config, self._config.runner
-        count = config.episodes_of(self._process_id)
-        is_assigned = count is None and ASSIGN in link.features
-        if STEER in link.features and (count is not None or runner.first_episode):
-            raise PlugRLError("The server chooses the episodes; leave out their count and first id")
-        if is_assigned and runner.first_episode:
-            raise PlugRLError("The server assigns the episodes; leave out --runner.first-episode")
-        if count is None and link.metadata.get("training") is not True:
-            count = config.num_envs
-        assert runner.seed is not None
-        remaining = (
-            Remaining(self._process_id, config.num_procs) if is_assigned else self._remaining
-        )
-        plan: Plan = InOrder(runner.seed, remaining, count)
-        if (period := self._driver.task_period) > 1:
-            plan = TaskPlan(plan, period, config.num_envs)
-        ids, seeds = plan.take(np.arange(config.num_envs))
-        self._slots.start(started := np.arange(len(ids)), ids, seeds)
-        if is_assigned:
-            self._slots.playing[:] = False  # This reset only shows the server what envs observe.
-        self._plan, self._progress.planned = (None, None) if is_assigned else (plan, count)
-        self._progress.is_assigned, self._progress.action_space = (
-            is_assigned,
-            self._driver.action_space,
-        )
-        self._progress.server_seed = link.metadata.get("assignment_seed") if is_assigned else None
-        if self._recorder:
-            self._recorder.counting = (
-                None
-                if is_assigned or STEER in link.features
-                else (runner.first_episode, config.num_procs)
-            )
-        return self._driver.reset(started) if len(ids) else None
-
-    def _rejoin(self, link: Link, training_goes_on: bool) -> Observation | None:
-        slots, broken = self._slots, self._slots.playing.nonzero()[0]
-        if STEER in link.features:  # It must see all the slots, to set their course anew.
-            return self._join(link)
-        if training_goes_on and self._plan is not None:
-            return self._driver.reset(broken[:0])  # The episodes go on from where they stand.
-        if self._expects_new_run and self._config.episodes_of(self._process_id) is None:
-            # With no count of its own, the plan depends on the new run.
-            if self._plan:
-                self._remaining = Remaining(self._plan.next_id, self._config.num_procs)
-            slots.playing[:] = False
-            return self._join(link)
-        self._progress.errors += int(np.count_nonzero(slots.lengths[broken]))
-        if self._plan is None:
-            slots.playing[:] = False  # The server assigns them again.
-            return self._driver.reset(broken[:0])
-        slots.start(broken, slots.episode_ids[broken], slots.seeds[broken])
-        return self._driver.reset(broken)
-
     def _tick(self) -> None:
         self._signals.check()
         self._report()
 
     def _report(self) -> None:
         self._progress.running = int(np.count_nonzero(self._slots.playing))
-        self._progress.next_id = self._plan.next_id if self._plan else 0
+        self._progress.next_id = plan.next_id if (plan := self._schedule.plan) else 0
         if self._recorder:
             self._recorder.hand_over(wait=self._progress.is_one_off)
         self._reporter.report()

@@ -8,10 +8,21 @@ import time
 
 import numpy as np
 import pytest
-from support import PLUGINS, relay, stock_server, until
+from support import PLUGINS, WAIT_S, relay, stock_server, until
 
 from plugrl_env_client.runner.dial import locate
+from plugrl_protocol import plain
 from plugrl_protocol.codec import pack, unpack
+from plugrl_protocol.messages import (
+    ANNOUNCE,
+    ASSIGN,
+    LASTING_IDLE,
+    STEER,
+    STOP,
+    Action,
+    Assignment,
+    Course,
+)
 
 SMALL = "dummy-v1 --env.img-width 8 --env.img-height 8 --num-envs 3 --runner.seed 0"
 
@@ -132,6 +143,58 @@ def test_a_client_with_no_count_follows_each_new_run(shell):
     ).wait()
     shell.server("dummy-policy dummy", first.port)
     assert "warning" not in client.wait().err
+
+
+def greet(socket, *features, **more):
+    """Returns the client's first request."""
+    socket.send(plain.encode_metadata({"features": [ANNOUNCE, *features]} | more))
+    return plain.decode_request(socket.recv(WAIT_S))
+
+
+def answer(socket, infer, horizon=1, assignment=None):
+    chunk = np.zeros((horizon, infer.rows.count, 3))
+    socket.send(plain.encode_action(Action(chunk, rows=infer.rows, assignment=assignment)))
+    if infer.rows.count:
+        socket.recv(WAIT_S)  # The feedback.
+    return plain.decode_request(socket.recv(WAIT_S))
+
+
+@pytest.mark.slow
+def test_a_client_follows_training_runs_that_choose_episodes_in_other_ways(shell):
+    runs, asked = [[ASSIGN], [], [ASSIGN], [STEER], []], []
+
+    def handler(socket):
+        features = runs[len(asked)]
+        infer = greet(socket, *features, training=True, run_id=len(asked))
+        if features == [STEER]:
+            socket.send(plain.encode_course(Course(np.arange(1), np.arange(1), 1, 0)))
+            socket.recv(WAIT_S)
+        elif infer.rows.count:
+            answer(socket, answer(socket, answer(socket, infer)))
+        asked.append(infer.rows.count)
+        socket.close(1001, STOP * (len(asked) == len(runs)))
+
+    with stock_server(handler) as port:
+        shell.client(port, "probe-v1 --num-envs 2 --exp-name a").wait()
+    assert asked == [0, 2, 0, 2, 2]
+    first, second = shell.episodes("a", "episode")
+    assert first != second
+
+
+@pytest.mark.slow
+def test_a_slot_that_ends_in_the_middle_of_a_chunk_is_called_idle_at_once(shell):
+    idle = []
+
+    def handler(socket):
+        slots = np.arange(3)
+        infer = answer(socket, greet(socket, ASSIGN, LASTING_IDLE), 1, Assignment(*[slots] * 3))
+        infer = answer(socket, infer, horizon=4)  # Only slot 0 ends, after three steps.
+        idle.append(infer.idle and infer.idle.ids.tolist())
+        socket.close(1001, STOP)
+
+    with stock_server(handler) as port:
+        shell.client(port, "whole-v1 --num-envs 3").wait()
+    assert idle == [[0]]
 
 
 def test_broken_episodes_are_run_again_from_their_seeds(shell, dummy_port):
