@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from plugrl_protocol.errors import PlugRLError, Refusal
+from plugrl_protocol.errors import PlugRLError, Refusal, printable
 from plugrl_protocol.spaces import ActionSpace
 from plugrl_server.algorithm.configs import AlgorithmConfig
 from plugrl_server.policy.base import EnvDescription, Inputs
@@ -25,7 +25,12 @@ class PolicySpec:
 
     @property
     def kind(self) -> NetworkConfig:
-        return POLICIES.find(self.name)["default"]
+        # Not `find`, which would run a FILE.py that someone else's checkpoint names.
+        kind = POLICIES.entries.get(self.name, {}).get("default")
+        if not isinstance(kind, NetworkConfig):
+            name = printable(self.name)
+            raise PlugRLError(f"The checkpoint holds a {name}, and no such network is registered")
+        return kind
 
     @staticmethod
     def for_env(config: NetworkConfig, algo: AlgorithmConfig, env: EnvDescription) -> "PolicySpec":
@@ -39,9 +44,7 @@ class PolicySpec:
             raise env.misfit(name, _alternatives(space))
         if space.discrete and getattr(config, "init_log_std", None) is not None:
             raise env.misfit(name, "only continuous actions have a --policy.init-log-std")
-        image_keys = (
-            () if config.image_keys is None and not algo.takes_images else config.image_keys
-        )
+        image_keys = config.image_keys if algo.takes_images else config.image_keys or ()
         inputs = Inputs(
             _chosen(env.inputs.states, config.state_keys, "state", env),
             _chosen(env.inputs.images, image_keys, "image", env),

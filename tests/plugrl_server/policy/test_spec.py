@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from learners import ENV, SPACE, configs
@@ -34,3 +36,13 @@ def test_a_checkpoint_names_what_can_train_it_and_the_flag_that_it_contradicts()
         saved.check_flags(*configs("dppo"), "run")
     with pytest.raises(PlugRLError, match=r"saved with --policy\.flow-steps 10, not 4"):
         saved.check_flags(*configs("fpo", {"flow_steps": 4}), "run")
+
+
+@pytest.mark.parametrize("name", ["brought.py", "dummy-policy"])
+def test_a_checkpoint_can_name_only_a_registered_network(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "brought.py").write_text("open('ran', 'w').close()")
+    saved = replace(PolicySpec.for_env(*configs("ppo"), ENV), name=name)
+    with pytest.raises(PlugRLError, match=f"holds a {name}, and no such network is registered"):
+        saved.check_flags(*configs("ppo"), "run")
+    assert not (tmp_path / "ran").exists()
