@@ -1,6 +1,8 @@
 """Runs a server and a client from one command, joined by a websocket on a free port."""
 
+import ctypes
 import dataclasses
+import os
 import secrets
 import sys
 from typing import Any, TypeVar
@@ -16,6 +18,7 @@ from plugrl_server.main import run_for_roster
 _Config = TypeVar("_Config")
 # Long enough for a compilation to end and a checkpoint to be written.
 _GRACE_S = 60
+_SERVER = "The server"
 
 
 def share_of(config_class: type[_Config], flags: Any, **more: Any) -> _Config:
@@ -36,8 +39,9 @@ def run_pair(server: ServerConfig[Any, Any], family: Family, client: ClientConfi
                 if isinstance(message, Crash):
                     raise message.error()
                 server.host = client.server_host = message
-        # A fork saves its imports, but JAX may not survive what a user's own env has started.
-        method = "fork" if family.is_built_in and "jax" not in sys.modules else "spawn"
+        # A fork saves its imports, but JAX may not survive what a user's own code has started.
+        is_clean = family.is_built_in and "jax" not in sys.modules and not has_loaded_cuda()
+        method = "fork" if is_clean else "spawn"
         children.start(_SERVER, method, run_for_roster, server, client.num_procs)
         for message in children.messages():
             if isinstance(message, Crash):
@@ -50,7 +54,13 @@ def run_pair(server: ServerConfig[Any, Any], family: Family, client: ClientConfi
                 children.dismiss(_SERVER)
 
 
-_SERVER = "The server"
+def has_loaded_cuda() -> bool:
+    """As a plugin or a calling program may have, after which a fork cannot use the GPU."""
+    try:
+        ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return True
 
 
 def _find_address(ray_address: str, signals: Signals, post: Post) -> None:

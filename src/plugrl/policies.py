@@ -12,7 +12,7 @@ from plugrl_protocol.observation import Observation
 from plugrl_protocol.seeds import EpisodeSeeds
 from plugrl_server import checkpoints
 from plugrl_server.algorithm.configs import EvalConfig
-from plugrl_server.device import require_jax
+from plugrl_server.device import require_jax, reserve_no_memory
 from plugrl_server.policy.base import STATE
 from plugrl_server.policy.configs import NetworkConfig, Occasion
 from plugrl_server.registry import POLICIES
@@ -72,7 +72,7 @@ def load_policy(
     saved = checkpoints.find(Path(path).expanduser())
     if (name := saved.policy.name) not in POLICIES.entries:
         raise PlugRLError(f"{saved.path} holds a {name}; import the plugin that registers it first")
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    reserve_no_memory()
 
     from plugrl_server.policy.network_source import NetworkPolicy
 

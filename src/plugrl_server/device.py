@@ -31,10 +31,14 @@ def missing_jax() -> str | None:
     return reason and f"the server extra: {reason}"
 
 
-def start_jax(config: NetworkConfig, repeatable: bool, takes_all_cores: bool = False) -> str:
-    """Returns the device's name."""
+def reserve_no_memory() -> None:
     # JAX reads an empty value as unset, and then takes three quarters of the GPU.
     os.environ[_PREALLOCATE] = os.getenv(_PREALLOCATE) or "false"
+
+
+def start_jax(config: NetworkConfig, repeatable: bool, takes_all_cores: bool = False) -> str:
+    """Returns the device's name."""
+    reserve_no_memory()
     flags = [
         "--xla_cpu_prefer_vector_width=512",
         *["--xla_gpu_deterministic_ops=true"] * repeatable,

@@ -2,7 +2,9 @@
 
 import concurrent.futures
 import logging
+import os
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -157,3 +159,9 @@ def test_a_loaded_policy_takes_each_form_of_batch_and_refuses_misfits(checkpoint
             policy(*arguments)
     with pytest.raises(PlugRLError, match="is not a folder"):
         plugrl.load_policy("runs/absent")
+
+
+def test_a_loaded_policy_reserves_no_gpu_memory(monkeypatch):
+    monkeypatch.setenv(name := "XLA_PYTHON_CLIENT_PREALLOCATE", "")  # Which JAX takes for unset.
+    plugrl.load_policy(Path(__file__).parents[1] / "formats/format-1")
+    assert os.environ[name] == "false"

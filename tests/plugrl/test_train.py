@@ -1,3 +1,4 @@
+import _socket
 import contextlib
 import os
 import shutil
@@ -186,3 +187,21 @@ def test_a_family_trains_with_its_defaults(shell, family):
     shell.run(f"plugrl train {family} --algo.train-itrs 2 --exp-name t")
     last = shell.rows("t/metrics.jsonl")[-1]
     assert last["update"] == 2 and 0 < last["losses/approx_kl"] < 0.1
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(_socket, "__file__"), reason="needs a library to rename")
+def test_a_program_that_has_loaded_cuda_gets_a_server_that_is_no_fork_of_it(shell):
+    """Any library will do for the driver's."""
+    shutil.copy(_socket.__file__, shell.folder / "libcuda.so.1")
+    (shell.folder / "program.py").write_text(
+        "import ctypes, os, sys\n"
+        "from plugrl.cli import main\n"
+        "if sys.argv[1:]:\n"
+        "    ctypes.CDLL('libcuda.so.1')\n"
+        "os.register_at_fork(after_in_child=lambda: print('a fork', flush=True))\n"
+        "main('train probe-v1 --algo.train-itrs 1 --algo.buffer-size 64'.split())\n"
+    )
+    where = {"LD_LIBRARY_PATH": str(shell.folder), "JAX_PLATFORMS": "cpu"}
+    forks = [shell.run(f"python program.py {x}", **where).out.count("a fork") for x in ("", "cuda")]
+    assert forks == [2, 1]  # The client is always one.

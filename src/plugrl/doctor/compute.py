@@ -52,7 +52,7 @@ def check_jax() -> Iterator[Finding]:
     devices = [f"{found.platform}:{found.id}" for found in jax.devices()]
     versions = versions_of(("jax", "jaxlib", "optax"))
     facts = {"device": device, "devices": devices, "versions": versions}
-    where = device if len(devices) == 1 else f"{device}, the first of {len(devices)} devices"
+    where = device if len(devices) == 1 else f"the first of {device}"
     detail = f"{jax.__version__} ran grad, jit and vmap on {where}"
     warnings = [quoted(record.getMessage()) for record in heard.buffer]
     yield Finding("jax", "warning" if warnings else "ok", ". ".join([detail, *warnings]), facts)
