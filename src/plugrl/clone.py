@@ -2,13 +2,13 @@
 
 import contextlib
 import math
-import shlex
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic
 
+from plugrl.evaluate import eval_command
 from plugrl.trajectories import CLIENT_CONFIG, Trajectories
 from plugrl_env_client.runner.results import EPISODES
 from plugrl_protocol.common.command import HELP, Signals, UsageError, parse, specialized
@@ -22,7 +22,8 @@ from plugrl_server.algorithm.configs import AlgorithmConfig
 from plugrl_server.cli import split_words
 from plugrl_server.config import PolicyT, ServerConfig
 from plugrl_server.device import require_jax
-from plugrl_server.metrics import METRICS, TENSORBOARD, Metrics
+from plugrl_server.main import results_in
+from plugrl_server.metrics import Metrics
 from plugrl_server.policy.configs import NetworkConfig, Occasion
 from plugrl_server.registry import POLICIES
 
@@ -85,8 +86,7 @@ def clone(args: Sequence[str]) -> None:
     trajectories = Trajectories(sources)
 
     def results(path: Path) -> list[Path]:
-        others = [path / METRICS, path / TENSORBOARD, path / CLIENT_CONFIG]
-        return [*others, *checkpoints.steps_in(path / checkpoints.FOLDER)]
+        return [*results_in(path, path / checkpoints.FOLDER), path / CLIENT_CONFIG]
 
     with RunFolder(config, "server", "clone", results).claimed() as folder:
         _train(config, trajectories, folder)
@@ -99,10 +99,8 @@ def _can_be_cloned(policy: object) -> bool:
 def _train(config: CloneFlags[Any], trajectories: Trajectories, folder: RunFolder) -> None:
     algo, path = config.algo, config.algo.policy_checkpoint_path
     as_server = ServerConfig(policy=config.policy, algo=algo, show_metric_table=False)
-    policy = config.policy.start(
-        Occasion(algo, config.seed, checkpoints.find(path) if path else None)
-    )
-    model = policy.actor_for(trajectories.env)
+    occasion = Occasion(algo, config.seed, checkpoints.find(path) if path else None)
+    model = config.policy.start(occasion).actor_for(trajectories.env)
 
     from plugrl_server import trees
     from plugrl_server.algorithm import cloning
@@ -115,14 +113,15 @@ def _train(config: CloneFlags[Any], trajectories: Trajectories, folder: RunFolde
     settings = algo.global_steps, algo.batch_size, algo.learning_rate, config.seed
     metrics = Metrics(folder.path, as_server, 0, algo.global_steps, "")
     with Signals().held() as signals, contextlib.closing(metrics):
-        for step, weights, loss in cloning.clone(model.policy, model.weights, data, *settings):
+        for step, weights, loss in cloning.clone(
+            model.policy, model.weights, data, *settings, must_stop=lambda: bool(signals.received)
+        ):
             if not math.isfinite(loss):
                 raise PlugRLError(f"The loss is {loss} at step {step}; lower --algo.learning-rate")
             metrics.write({"step": step, "rollout/reward": None, "losses/imitation_loss": loss})
             if signals.received or step == algo.global_steps:
                 saved = checkpoints.Checkpoint(algo.name, model.policy.spec, step, step, 0)
-                saved.save(
-                    folder.path / checkpoints.FOLDER, {checkpoints.MODEL: trees.to_bytes(weights)}
-                )
-                say(f"Saved {saved.path}. Score it: plugrl eval {shlex.quote(str(folder.path))}")
+                files = {checkpoints.MODEL: trees.to_bytes(weights)}
+                saved.save(folder.path / checkpoints.FOLDER, files)
+                say(f"Saved {saved.path}. Score it: {eval_command(folder.path, config.policy)}")
                 signals.check()

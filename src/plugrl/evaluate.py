@@ -2,11 +2,12 @@
 
 import dataclasses
 import math
+import shlex
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, Literal
+from typing import Any, Generic
 
 import msgspec
 
@@ -26,8 +27,8 @@ from plugrl_server.algorithm.configs import EvalConfig
 from plugrl_server.config import ServerConfig
 from plugrl_server.device import require_jax
 from plugrl_server.policy.base import Policy
-from plugrl_server.policy.configs import NetworkConfig, Occasion
-from plugrl_server.registry import POLICIES
+from plugrl_server.policy.configs import Device, NetworkConfig, Occasion, PolicyConfig
+from plugrl_server.registry import POLICIES, plugin_file
 from plugrl_server.serving.options import Limits
 
 ABOUT = "Score a run's latest checkpoint on the env that it was trained on."
@@ -41,7 +42,7 @@ class ActingOptions:
 
     deterministic: bool = False
     """Take the most likely action instead of sampling."""
-    device: Literal["auto", "cpu", "cuda", "gpu"] = "auto"
+    device: Device = "auto"
     """Where the policy runs. `auto` takes the GPU if there is one."""
     plugin: Path | None = None
     """The FILE.py that registers the checkpoint's policy, if that is your own."""
@@ -68,6 +69,12 @@ class EvalFlags(OutputOptions, PlanOptions, Limits, Generic[EnvConfig]):
     """The same as --runner.seed."""
     policy: ActingOptions = field(default_factory=ActingOptions)
     env: EnvConfig
+
+
+def eval_command(run: Path, policy: PolicyConfig) -> str:
+    """What scores a run that has trained `policy`."""
+    flags = ["--policy.plugin", str(plugin)] if (plugin := plugin_file(policy)) else []
+    return shlex.join(["plugrl", "eval", str(run), *flags])
 
 
 def evaluate(args: Sequence[str]) -> None:

@@ -1,13 +1,13 @@
 """`plugrl train`."""
 
 import contextlib
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic
 
 import tyro
 
+from plugrl.evaluate import eval_command
 from plugrl.pair import run_pair, share_of
 from plugrl.presets import preset_for
 from plugrl_env_client.cli import choose_family
@@ -19,7 +19,7 @@ from plugrl_protocol.errors import PlugRLError, unknown_name
 from plugrl_server.cli import choose, split_words
 from plugrl_server.config import AlgorithmT, PolicyT, ServerConfig, ServingOptions
 from plugrl_server.device import require_jax
-from plugrl_server.registry import ALGORITHMS, plugin_file
+from plugrl_server.registry import ALGORITHMS
 from plugrl_server.serving.options import Limits
 
 ABOUT = "Train a policy on an env, with a server here and workers here or on a Ray cluster."
@@ -67,9 +67,8 @@ def train(args: Sequence[str]) -> None:
         algo = chosen if has_variant else replace(chosen, **preset.algo)
         default = TrainConfig(env=env, policy=policy, algo=algo, **sizes)
         schema = specialized(TrainConfig, family.config_class, policy, algo)
-        return parse(
-            schema, flags, f"plugrl train {family.uid}", default=default, description=about
-        )
+        prog = f"plugrl train {family.uid}"
+        return parse(schema, flags, prog, default=default, description=about)
 
     # The defaults depend on the task, which is itself a flag.
     env = tyro.MISSING_NONPROP
@@ -84,6 +83,4 @@ def train(args: Sequence[str]) -> None:
         runner = replace(runner, seed=config.seed or 0)
     server = share_of(ServerConfig, config, port=0)
     run_pair(server, family, share_of(ClientConfig, config, runner=runner))
-    plugin = plugin_file(config.policy)
-    score = ["plugrl", "eval", str(RUNS / name), *["--policy.plugin", str(plugin)] * bool(plugin)]
-    show(f"The run is in {RUNS / name}. Score it with: {shlex.join(score)}")
+    show(f"The run is in {RUNS / name}. Score it with: {eval_command(RUNS / name, config.policy)}")

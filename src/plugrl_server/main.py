@@ -23,6 +23,13 @@ from plugrl_server.serving.listener import Listener
 from plugrl_server.serving.server import Server
 
 
+def results_in(run: Path, saved_in: Path) -> list[Path]:
+    """What a server leaves in a run's folder, and in that of its checkpoints."""
+    best = run / checkpoints.BEST
+    link = [best] if best.is_symlink() else []  # A folder of that name is the user's.
+    return [run / METRICS, run / TENSORBOARD, *link, *checkpoints.steps_in(saved_in)]
+
+
 def run_for_roster(
     config: ServerConfig[Any, Any], roster: int, signals: Signals, post: Post
 ) -> None:
@@ -41,17 +48,7 @@ def run_server(
     reuse_freed_memory()
     label = f"{config.policy.name}-{config.algo.name}"
     saved_in = RUNS / config.name_run(label) / checkpoint_folder(config)
-
-    def results(path: Path) -> list[Path]:
-        best = path / checkpoints.BEST
-        return [
-            path / METRICS,
-            path / TENSORBOARD,
-            *[best] * best.is_symlink(),  # A folder of that name is the user's.
-            *checkpoints.steps_in(saved_in),
-        ]
-
-    folder = RunFolder(config, "server", label, results)
+    folder = RunFolder(config, "server", label, lambda run: results_in(run, saved_in))
     listener = Listener(config)
     with contextlib.closing(listener), folder.claimed():
         # JAX takes a while to start. Clients can connect meanwhile, and build their envs.

@@ -40,3 +40,13 @@ def by_rows(tree: Any) -> Any:
     """Inside a jitted call: what follows from these arrays is divided along their first axis."""
     sharding = _sharding("rows")
     return jax.lax.with_sharding_constraint(tree, sharding) if sharding else tree
+
+
+def jit_whole(function: Callable[..., Any]) -> Any:
+    """`jax.jit` for a function that works `by_rows`. Its arguments and results are `everywhere`.
+
+    Left to choose, XLA may split uneven rows in a way that JAX cannot express, and the call fails.
+    """
+    if (whole := _sharding()) is None:
+        return jax.jit(function)
+    return jax.jit(function, in_shardings=whole, out_shardings=whole)

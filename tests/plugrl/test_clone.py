@@ -9,6 +9,7 @@ from support import PLUGINS, Shell
 from plugrl.clone import clone
 from plugrl.trajectories import Trajectories
 from plugrl_protocol.errors import PlugRLError
+from plugrl_server import checkpoints
 
 GOAL = PLUGINS / "goal_env.py"
 SMALL = "--algo.global-steps 600 --algo.learning-rate 0.01 --policy.hidden-dims 32"
@@ -122,3 +123,29 @@ def test_runs_must_agree_on_their_actions(timid, tmp_path):
         (tmp_path / "client_config.json").write_text(json.dumps(changed))
         with pytest.raises(PlugRLError, match=problem):
             Trajectories(runs)
+
+
+@pytest.mark.slow
+def test_a_signal_saves_a_long_clone_at_once_in_place_of_another_run(shell, timid):
+    shell.path("c").mkdir(parents=True)
+    (best := shell.path("c/best")).symlink_to("checkpoints/8")
+    flags = "--algo.global-steps 1000000000 --exp-name c --overwrite"
+    process = shell.start(f"plugrl clone gaussian-policy {timid} {flags}", JAX_LOG_COMPILES="1")
+    process.expect(r"Compiling \S*descend")
+    assert "Score it: plugrl eval runs/c" in process.stop().out
+    (row,) = shell.rows("c/metrics.jsonl")
+    assert checkpoints.find(shell.path("c")).step == row["step"] and not best.is_symlink()
+
+
+@pytest.mark.slow
+def test_four_devices_share_the_minibatches_and_clone_alike(shell, timid):
+    def losses(name, **where):
+        flags = f"--algo.global-steps 20 --algo.batch-size 30 --exp-name {name}"
+        shell.run(f"plugrl clone fpo-policy {timid} {flags}", **where)
+        return [row["losses/imitation_loss"] for row in shell.rows(f"{name}/metrics.jsonl")]
+
+    four = "--xla_force_host_platform_device_count=4 --xla_dump_to=compiled"
+    shared = losses("four", JAX_PLATFORMS="cpu", XLA_FLAGS=four, JAX_COMPILATION_CACHE_DIR="")
+    assert shared == pytest.approx(losses("one"), rel=1e-3)
+    compiled = shell.folder.glob("compiled/*descend*after_optimizations.txt")
+    assert any("all-reduce" in file.read_text() for file in compiled)

@@ -1,6 +1,6 @@
 """Behaviour cloning: Adam on the policy's own imitation loss, over recorded chunks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from plugrl_server.policy.base import Arrays
+from plugrl_server.policy.base import STATE, Arrays
 from plugrl_server.policy.network import Network, Weights
+from plugrl_server.sharding import by_rows, jit_whole
 
 _ROWS_OF_METRICS = 100
 
@@ -39,21 +40,23 @@ def clone(
     batch_size: int,
     rate: float,
     seed: int,
+    must_stop: Callable[[], bool],
 ) -> Iterator[tuple[int, Weights, float]]:
-    """Now and then, the gradient steps so far, the weights and the mean loss since last time."""
-    params, moments = (
-        weights.params,
-        network.observe(weights.moments, jax.device_put(_states(data))),
-    )
+    """Now and then, the gradient steps so far, the weights and the mean loss since last time.
+
+    They also come at once when the caller `must_stop`.
+    """
+    states = {name: x for name, x in data.inputs.items() if name == STATE}
+    params, moments = weights.params, network.observe(weights.moments, jax.device_put(states))
     adam = optax.flatten(optax.adam(optax.cosine_decay_schedule(rate, steps)))
 
     def loss(params: Any, inputs: Any, actions: Any, ran: Any, keys: Any) -> jax.Array:
         features = network.encode(params, network.normalize(moments, inputs))
         return jnp.mean(network.imitation_loss(params, features, actions, keys), where=ran)
 
-    @jax.jit
+    @jit_whole
     def descend(params: Any, optimizer: Any, *batch: Any) -> tuple[Any, Any, jax.Array]:
-        value, gradient = jax.value_and_grad(loss)(params, *batch)
+        value, gradient = jax.value_and_grad(loss)(params, *by_rows(batch))
         change, optimizer = adam.update(gradient, optimizer)
         return optax.apply_updates(params, change), optimizer, value
 
@@ -62,14 +65,9 @@ def clone(
         rows = rng.integers(len(data.ran), size=batch_size)
         inputs = {name: x[rows] for name, x in data.inputs.items()}
         keys = rng.integers(2**32, size=batch_size, dtype=np.uint32)
-        params, optimizer, value = descend(
-            params, optimizer, inputs, data.actions[rows], data.ran[rows], keys
-        )
+        batch = inputs, data.actions[rows], data.ran[rows], keys
+        params, optimizer, value = descend(params, optimizer, *batch)
         losses.append(value)
-        if step == steps or len(losses) >= steps / _ROWS_OF_METRICS:
+        if step == steps or len(losses) >= steps / _ROWS_OF_METRICS or must_stop():
             yield step, Weights(params, moments), float(np.mean(losses))
             losses.clear()
-
-
-def _states(data: Demonstrations) -> Arrays:
-    return {name: x for name, x in data.inputs.items() if x.ndim == 2}

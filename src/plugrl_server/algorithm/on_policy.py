@@ -18,7 +18,7 @@ from plugrl_server.policy.layers import Tensors
 from plugrl_server.policy.model import Model
 from plugrl_server.policy.moments import Moments
 from plugrl_server.policy.network import Weights
-from plugrl_server.sharding import by_rows
+from plugrl_server.sharding import by_rows, jit_whole
 
 _LOSSES = ("policy_loss", "value_loss", "approx_kl", "clip_fraction", "entropy")
 _APPROX_KL = _LOSSES.index("approx_kl")
@@ -59,7 +59,7 @@ class OnPolicy(Learner):
         self._optimizer = optax.flatten(optax.chain(clip, optax.scale_by_adam(eps=1e-5)))
         self.state = State(jax.jit(self._optimizer.init)(model.weights.params), Moments.empty(()))
         self._scale_rewards = RewardScale(config.gamma)
-        self._estimate, self._descend = jax.jit(self.estimate), jax.jit(self.descend)
+        self._estimate, self._descend = jax.jit(self.estimate), jit_whole(self.descend)
 
     def prepare(self, params: Tensors, features: jax.Array, notes: Tensors) -> Tensors:
         """Add to the policy's notes what `compare` needs, before any gradient step."""
@@ -96,9 +96,8 @@ class OnPolicy(Learner):
                 break
 
         # Only now do the observation statistics move from those that the policy acted under.
-        self.model.weights = Weights(
-            params, weights.moments if config.freeze_statistics else moments
-        )
+        moments = weights.moments if config.freeze_statistics else moments
+        self.model.weights = Weights(params, moments)
         self.state = State(optimizer, returns)
         losses = dict(zip(_LOSSES, np.mean(terms, axis=0).tolist(), strict=False))
         losses |= {"explained_variance": float(explained_variance), "epochs": epochs}
@@ -139,9 +138,8 @@ class OnPolicy(Learner):
         advantage = advantages(
             reward, value, next_value, terminated, after, config.gamma, config.gae_lambda
         )
-        samples = Samples(
-            normalized, self.prepare(params, features, notes), steps, value, advantage
-        )
+        notes = self.prepare(params, features, notes)
+        samples = Samples(normalized, notes, steps, value, advantage)
         explained_variance = 1 - advantage.var() / (advantage + value).var()
         return samples, policy.observe(moments, observation), explained_variance
 
@@ -184,9 +182,8 @@ class OnPolicy(Learner):
         if config.norm_adv and len(advantage) > 1:
             advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
         advantage = weight * advantage
-        policy_loss = -jnp.minimum(
-            ratio * advantage, ratio.clip(1 - clip, 1 + clip) * advantage
-        ).mean()
+        gains = ratio * advantage, ratio.clip(1 - clip, 1 + clip) * advantage
+        policy_loss = -jnp.minimum(*gains).mean()
 
         value, target = self.policy.value(params, features), samples.value + samples.advantage
         error = jnp.square(value - target)
