@@ -5,14 +5,22 @@ import time
 
 from plugrl_protocol.errors import PlugRLError
 from plugrl_server.algorithm.base import Learner
-from plugrl_server.algorithm.configs import AlgorithmConfig, TrainingConfig
+from plugrl_server.algorithm.configs import AlgorithmConfig, DummyConfig, TrainingConfig
 from plugrl_server.algorithm.sac_algorithm import OffPolicyConfig
 from plugrl_server.archive import Archive
 from plugrl_server.policy.base import Policy
-from plugrl_server.serving.buffer import Buffer, GenerationBuffer, RosterBuffer
+from plugrl_server.serving.buffer import BlindBuffer, Buffer, GenerationBuffer, RosterBuffer
 from plugrl_server.serving.episodes import Episodes
 
 _log = logging.getLogger(__name__)
+
+
+def _buffer_for(algo: AlgorithmConfig, roster: int | None) -> Buffer:
+    if algo.assigns:
+        return GenerationBuffer(keeps_transitions=isinstance(algo, OffPolicyConfig))
+    if isinstance(algo, DummyConfig):
+        return BlindBuffer()
+    return RosterBuffer(roster) if roster and algo.trains else Buffer()
 
 
 class Training:
@@ -30,9 +38,7 @@ class Training:
         self._algo, self._seed, self._policy = algo, seed, policy
         self._archive, self._episodes = archive, episodes
         self.collects = algo.assigns or algo.steps_per_update is not None
-        self.buffer = RosterBuffer(roster) if roster and algo.trains else Buffer()
-        if algo.assigns:
-            self.buffer = GenerationBuffer(keeps_transitions=isinstance(algo, OffPolicyConfig))
+        self.buffer = _buffer_for(algo, roster)
         self.learner: Learner | None = None
         self.step = self.updates = self.env_steps = self._tried = 0
         if saved := archive.resumed:

@@ -76,14 +76,14 @@ class Learner:
         from plugrl_server.trees import is_finite
 
         before, is_sound = (self.model.weights, self.state), False
-        added = self.replay.added if self.replay else 0
+        added = 0 if self.replay is None else self.replay.added
         try:
             metrics = self.learn(batch, step)
             is_sound = is_finite((self.model.weights, self.state))
         finally:
             if not is_sound:
                 self.model.weights, self.state = before
-                if self.replay:
+                if self.replay is not None:
                     self.replay.added = added
         if not is_sound:
             _log.warning("The update at step %d was not finite, so the weights stay", step)

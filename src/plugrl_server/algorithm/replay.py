@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plugrl_protocol.errors import PlugRLError
+from plugrl_protocol.errors import Refusal
 from plugrl_server.algorithm.base import Transitions
 from plugrl_server.policy.base import STATE
 
@@ -24,8 +24,8 @@ class Replay:
         self._edges = np.cumsum([state_size, action_size, 1, 1]).tolist()
         try:
             self._table = np.zeros((capacity, self._edges[-1] + state_size), np.float32)
-        except MemoryError as error:
-            raise PlugRLError(f"Lower --algo.buffer-size: {error}") from None
+        except (MemoryError, ValueError) as error:  # A stray client must not end the run.
+            raise Refusal(f"The replay needs a lower --algo.buffer-size: {error}") from None
         self.added = 0
         """Setting it back makes the next rows overwrite the latest."""
 
@@ -48,9 +48,8 @@ class Replay:
 
     def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         # By age, so that it does not matter where the ring began after a resume.
-        return self._table.take(
-            (self.added - 1 - rng.integers(len(self), size=shape)) % len(self._table), 0
-        )
+        ages = rng.integers(len(self), size=shape)
+        return self._table.take((self.added - 1 - ages) % len(self._table), 0)
 
     def split(self, rows: Any) -> Experience:
         a, b, c, d = self._edges

@@ -1,22 +1,16 @@
 """Serves any callable from an observation map to chunks of actions."""
 
-import functools
-import inspect
 import secrets
-import sys
-from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from plugrl_protocol.common.plugins import as_file, import_file, import_module
 from plugrl_protocol.errors import PlugRLError, Refusal
 from plugrl_protocol.observation import Observation
 from plugrl_protocol.spaces import ActionSpace
 from plugrl_server.policy.base import ENV, START, Actor, Arrays, EnvDescription, Inputs, Policy
-from plugrl_server.policy.configs import CallableConfig
+from plugrl_server.policy.configs import CallableConfig, metadata_of
+from plugrl_server.policy.targets import asked_for
 
 _ABOUT_ROWS = {"env_ids": ENV, "episode_starts": START}
 _OPTIONAL = (*_ABOUT_ROWS, "seeds", "action_space")
@@ -24,48 +18,9 @@ _LONGEST_TEXT = 2**14
 """Each row of a batch takes the room of its longest text."""
 
 
-def load_target(target: str) -> Callable[..., Any]:
-    """What `MODULE:NAME` or `FILE.py:NAME` names, or an instance of it if that is a class."""
-    where, _, name = target.rpartition(":")
-    if not (where and name):
-        raise PlugRLError(f"--policy.target must be MODULE:NAME or FILE.py:NAME, not {target!r}")
-    sys.path.append(str(Path.cwd()))  # Last, so that a stray file cannot hide an installed package.
-    named = as_file(where)
-    module = import_file(named[0], "policy") if named else import_module(where, where)
-    try:
-        found: Any = functools.reduce(getattr, name.split("."), module)
-    except AttributeError:
-        raise PlugRLError(f"{where} has no {name}") from None
-    if isinstance(found, type):
-        _require_takes(found, f"{target} must be built without arguments")
-        return found()
-    return found
-
-
-def _require_takes(call: Any, rule: str, *args: object, **keywords: object) -> None:
-    try:
-        inspect.signature(call).bind(*args, **keywords)
-    except TypeError as error:
-        raise PlugRLError(f"{rule}: {error}") from None
-    except ValueError:  # Compiled code may have no signature.
-        pass
-
-
-def _asked_for(call: Any, name: str) -> set[str]:
-    """The optional arguments that `call` names. It must need no others."""
-    if not callable(call):
-        raise PlugRLError(f"{name} was given a {type(call).__name__}, which cannot be called")
-    try:
-        named = inspect.signature(call).parameters
-    except ValueError:
-        return set()
-    # A PyTorch module's own `__call__` takes anything, and passes it on.
-    if hasattr(call, "forward") and any(x.kind is x.VAR_KEYWORD for x in named.values()):
-        return _asked_for(call.forward, name)
-    asked = named.keys() & _OPTIONAL
-    rule = f"{name} calls with the observation, and on request {', '.join(_OPTIONAL)}"
-    _require_takes(call, rule, None, **dict.fromkeys(asked))
-    return asked
+def _by_name(observation: Observation) -> Arrays:
+    images = {f"image/{key}": x for key, x in observation.images.items()}
+    return images | {f"state/{key}": x for key, x in observation.states.items()}
 
 
 @dataclass(frozen=True)
@@ -75,13 +30,9 @@ class WholeInputs(Inputs):
     layout: tuple[tuple[str, tuple[int, ...], str], ...] = ()
 
     def select(self, observation: Observation) -> Arrays:
-        selected = {
-            f"image/{key}": x for key, x in observation.images.items() if key in self.images
-        }
-        selected |= {
-            f"state/{key}": x for key, x in observation.states.items() if key in self.states
-        }
-        if {name: x.shape[1:] for name, x in selected.items()} != {k: s for k, s, _ in self.layout}:
+        shapes = {name: shape for name, shape, _ in self.layout}
+        selected = {name: x for name, x in _by_name(observation).items() if name in shapes}
+        if {name: x.shape[1:] for name, x in selected.items()} != shapes:
             raise self._misfit(observation)
         for name, _, dtype in self.layout:
             if not np.can_cast((x := selected[name]).dtype, dtype, "same_kind"):
@@ -135,10 +86,8 @@ class CallableActor(Actor):
             is_single = space is not None and actions.shape == (count, *space.shape)
             hint = "; for one action a call, return actions[:, None]" * is_single
             raise Refusal(f"{name} returned shape {list(actions.shape)}, not [{wanted}]{hint}")
-        if (
-            not np.can_cast(actions.dtype, np.float64, "same_kind")
-            or not np.isfinite(actions).all()
-        ):
+        are_numbers = np.can_cast(actions.dtype, np.float64, "same_kind")
+        if not (are_numbers and np.isfinite(actions).all()):
             raise Refusal(f"{name} returned {actions.dtype} actions that are not finite numbers")
         if space and space.discrete:
             low, high = space.bounds()
@@ -155,15 +104,14 @@ class CallablePolicy(Policy):
 
     def __init__(self, config: CallableConfig) -> None:
         self.config, self.call = config, config.make()
-        self.asks_for = _asked_for(self.call, config.name)
+        self.asks_for = asked_for(self.call, config.name, _OPTIONAL)
         self._actors: dict[object, CallableActor] = {}
 
     def actor_for(self, env: EnvDescription) -> Actor:
-        config, space, sample = self.config, env.action_space, env.sample
+        config, space = self.config, env.action_space
         if space or config.action_dim:
             space = env.actions_for(config.name, config.action_dim, 0, False)
-        arrays = {f"image/{key}": x for key, x in sample.images.items()}
-        arrays |= {f"state/{key}": x for key, x in sample.states.items()}
+        arrays = _by_name(env.sample)
         layout = tuple((k, x.shape[1:], x.dtype.name) for k, x in sorted(arrays.items()))
         if len(self._actors) > 1024:
             self._actors.clear()
@@ -173,12 +121,7 @@ class CallablePolicy(Policy):
         return self._actors[layout, space]
 
     def metadata(self) -> dict[str, object]:
-        config = self.config
-        return {
-            "policy": config.name,
-            "action_horizon": config.action_horizon,
-            "action_dim": config.action_dim,
-        }
+        return metadata_of(self.config)
 
     def fingerprint(self) -> bytes:
         """Its weights are hidden from us, so only the callable can vouch for being the same."""

@@ -44,6 +44,12 @@ class PolicyConfig:
         raise NotImplementedError
 
 
+def metadata_of(config: PolicyConfig) -> dict[str, object]:
+    """What the flags alone tell a client."""
+    sizes = {"action_horizon": config.action_horizon, "action_dim": config.action_dim}
+    return {"policy": config.name, **sizes}
+
+
 @register_policy("dummy-policy")
 @dataclass
 class DummyPolicyConfig(PolicyConfig):
@@ -91,7 +97,7 @@ class PythonPolicyConfig(CallableConfig):
     """MODULE:NAME or FILE.py:NAME, of a callable or of a class whose instances are."""
 
     def make(self) -> Callable[..., Any]:
-        from plugrl_server.policy.callables import load_target
+        from plugrl_server.policy.targets import load_target
 
         return load_target(self.target)
 

@@ -8,7 +8,7 @@ import numpy as np
 from plugrl_protocol.seeds import uniform
 from plugrl_protocol.spaces import ActionSpace
 from plugrl_server.policy.base import Actor, Arrays, EnvDescription, Inputs, Policy
-from plugrl_server.policy.configs import DummyPolicyConfig
+from plugrl_server.policy.configs import DummyPolicyConfig, metadata_of
 
 _USUAL_DIM = 7
 
@@ -46,14 +46,7 @@ class DummyPolicy(Policy):
         return _shared_actor(space, config.action_horizon)
 
     def metadata(self) -> dict[str, object]:
-        config = self.config
-        return {
-            "policy": config.name,
-            "action_horizon": config.action_horizon,
-            "action_dim": config.action_dim,
-            "device": "cpu",
-            "action_selection": "sampled",
-        }
+        return metadata_of(self.config) | {"device": "cpu", "action_selection": "sampled"}
 
     def fingerprint(self) -> bytes:
         return repr(self.config).encode()

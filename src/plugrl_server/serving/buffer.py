@@ -71,6 +71,14 @@ class Buffer:
         return _ANYONE
 
 
+class BlindBuffer(Buffer):
+    """For pretended updates, whose clients' observations need not fit together."""
+
+    def add(self, source: Source, transitions: Transitions) -> None:
+        transitions.observation = transitions.next_observation = {}
+        super().add(source, transitions)
+
+
 class RosterBuffer(Buffer):
     """Gives each group of a known set of workers a fixed share, so that timing changes nothing."""
 

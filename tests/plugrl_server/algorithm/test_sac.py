@@ -7,6 +7,7 @@ from learners import ROWS, collect, keys, learner, shaken, two_layers
 from scipy.stats import kstest, norm
 from support import until
 
+from plugrl_protocol.errors import Refusal
 from plugrl_server.algorithm.replay import Replay
 from plugrl_server.algorithm.sac import SoftUpdate
 from plugrl_server.policy.base import STATE
@@ -101,3 +102,9 @@ def test_the_update_ratio_holds_with_one_client_and_with_three(shell):
     # The clients waited, rather than run ahead of the learner or have their steps dropped.
     ahead = [row["env_steps"] - row["step"] for row in rows]
     assert max(ahead[:10]) <= 1 and 0 <= min(ahead) <= max(ahead) <= 2 * 108
+
+
+@pytest.mark.parametrize("capacity", [10**14, 10**20])
+def test_a_replay_that_cannot_be_held_turns_away_only_the_client(capacity):
+    with pytest.raises(Refusal, match=r"lower --algo\.buffer-size"):
+        Replay(capacity, 100, 1)

@@ -253,3 +253,16 @@ def test_a_bad_target_is_named(monkeypatch, tmp_path, target, message):
     (tmp_path / "unloadable.py").write_text("1 / 0")
     with pytest.raises(PlugRLError, match=message):
         PythonPolicyConfig(target=target).start(None)
+
+
+@pytest.mark.slow
+def test_pretended_updates_take_envs_that_observe_different_things(shell):
+    target = "--policy.target sample_callables:obey"
+    server = shell.server(f"python-policy dummy {target} --algo.fake-learn-freq 3 --exp-name s")
+    with PlainClient(server.port, size=4) as one, PlainClient(server.port, size=5) as other:
+        for client in (one, other, one):
+            client.infer([0, 1])
+            client.feedback([0, 1])
+        assert one.infer([0, 1]).shape == (1, 2, 2)
+    server.stop()
+    assert [row["step"] for row in shell.rows("s/metrics.jsonl")] == [3, 6]
