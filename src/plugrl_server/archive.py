@@ -6,6 +6,8 @@ import time
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from plugrl_protocol.common.tally import Tally
 from plugrl_protocol.errors import PlugRLError
 from plugrl_server import checkpoints
@@ -15,6 +17,13 @@ from plugrl_server.config import ServerConfig
 
 _log = logging.getLogger(__name__)
 _SCORED_EPISODES = 20
+
+
+class _Recorded(msgspec.Struct):
+    algorithm: str
+    seed: int
+    checkpoints: str
+    run_id: str | None = None
 
 
 def checkpoint_folder(config: ServerConfig[Any, Any]) -> Path:
@@ -32,6 +41,8 @@ class Archive:
     ) -> None:
         self._config, self._run = config, run
         self.location = checkpoint_folder(config)
+        self.run_id: str | None = None
+        """That of the run whose checkpoint is `resumed`."""
         self.resumed = None if saved is None else self._resume(saved)
         self.step = self.resumed.step if self.resumed else 0
         """Of the latest checkpoint."""
@@ -54,20 +65,24 @@ class Archive:
     def latest(self) -> Path:
         return self._run / self.location / str(self.step)
 
-    def _resume(self, saved: dict[str, Any]) -> Checkpoint | None:
+    def _resume(self, recorded: dict[str, Any]) -> Checkpoint | None:
         config, algo = self._config, self._config.algo
-        if not algo.trains or saved["algorithm"] != algo.name:
+        try:
+            saved = msgspec.convert(recorded, _Recorded)
+        except msgspec.ValidationError as error:
+            raise PlugRLError(f"{self._run / checkpoints.CONFIG} is damaged: {error}") from error
+        if not algo.trains or saved.algorithm != algo.name:
             raise PlugRLError(
-                f"Cannot resume {self._run}, a run of {saved['algorithm']}, with {algo.name}: "
+                f"Cannot resume {self._run}, a run of {saved.algorithm}, with {algo.name}: "
                 "only training can be resumed, and with the same algorithm"
             )
-        if config.seed not in (None, saved["seed"]):
-            raise PlugRLError(f"Cannot resume: --seed was {saved['seed']} and is now {config.seed}")
-        if config.checkpoint_base_dir and self.location != Path(saved["checkpoints"]):
+        if config.seed not in (None, saved.seed):
+            raise PlugRLError(f"Cannot resume: --seed was {saved.seed} and is now {config.seed}")
+        if config.checkpoint_base_dir and self.location != Path(saved.checkpoints):
             raise PlugRLError(
-                f"Cannot resume: the checkpoints are in {self._run / saved['checkpoints']}"
+                f"Cannot resume: the checkpoints are in {self._run / saved.checkpoints}"
             )
-        config.seed, self.location = saved["seed"], Path(saved["checkpoints"])
+        config.seed, self.location = saved.seed, Path(saved.checkpoints)
         found = checkpoints.latest(self._run / self.location)
         if found is None:
             _log.warning("%s has no checkpoint yet, so it starts over", self._run)
@@ -76,6 +91,8 @@ class Archive:
             raise PlugRLError(
                 f"{self._run} has finished its {found.step:,} steps; raise --algo.{flag} to go on"
             )
+        else:
+            self.run_id = saved.run_id
         return found
 
     def restore(self, learner: Learner) -> None:

@@ -17,7 +17,8 @@ from plugrl_server.policy.spec import PolicySpec
 _DRAFT, _OWN_SUM = ".partial", "own_sha256"
 MODEL, LEARNER, ABOUT = "model.safetensors", "learner.safetensors", "checkpoint.json"
 REPLAY = "replay.safetensors"
-FOLDER, BEST = "checkpoints", "best"
+FOLDER, BEST, CONFIG = "checkpoints", "best", "server_config.json"
+"""In a run's folder."""
 
 
 @dataclass
@@ -123,8 +124,8 @@ def find(path: Path) -> Checkpoint:
     if _is_step(path):
         return _read(path)
     folders = [path / FOLDER, path]
-    if (config := path / "server_config.json").exists():
-        folders.insert(0, path / read_json(config)["checkpoints"])
+    if (config := path / CONFIG).exists():
+        folders.insert(0, path / str(read_json(config).get("checkpoints", FOLDER)))
     for folder in folders:
         if found := latest(folder):
             return found

@@ -48,9 +48,8 @@ class Metrics:
         self._bar = progress_bar(total, "steps", options.show_progress_bar, step)
         self._table = _Table(total) if options.show_metric_table else None
         # Without training, the id stands for the weights, which many runs may share.
-        self._tracker = Tracker.start(
-            options.track, folder, run_id if options.algo.trains else None
-        )
+        tracked_id = run_id if options.algo.trains else None
+        self._tracker = Tracker.start(options.track, folder, tracked_id)
 
     def write(self, row: Row) -> None:
         # A plugin's numbers may be NumPy's or JAX's.
@@ -120,9 +119,8 @@ class _EventFile:
     def write(self, row: Row) -> None:
         known = {tag: x for tag, x in row.items() if x is not None and math.isfinite(x)}
         step = known.pop("step")
-        self._add(
-            step=step, summary={"value": [{"tag": t, "simple_value": x} for t, x in known.items()]}
-        )
+        values = [{"tag": tag, "simple_value": x} for tag, x in known.items()]
+        self._add(step=step, summary={"value": values})
 
     def _add(self, **fields: Any) -> None:
         self._writer.write_event(self._event(wall_time=time.time(), **fields))

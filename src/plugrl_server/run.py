@@ -1,11 +1,10 @@
-"""One run of a policy and an algorithm: who may join it, and what it reports."""
+"""One run of a policy and an algorithm: who may join it, and when it is over."""
 
 import contextlib
 import hashlib
 import importlib.metadata
 import logging
 import secrets
-import time
 from typing import Any
 
 import numpy as np
@@ -22,9 +21,10 @@ from plugrl_server.algorithm.base import Transitions
 from plugrl_server.algorithm.configs import DummyConfig, EvalConfig
 from plugrl_server.archive import Archive
 from plugrl_server.config import ServerConfig
-from plugrl_server.metrics import Metrics, Row
+from plugrl_server.metrics import Metrics
 from plugrl_server.policy.base import Actor, EnvDescription, Inputs
 from plugrl_server.policy.configs import Occasion
+from plugrl_server.progress import Progress
 from plugrl_server.serving.buffer import Source
 from plugrl_server.serving.episodes import Episodes
 from plugrl_server.serving.guest import Guest
@@ -33,7 +33,6 @@ from plugrl_server.serving.session import Session
 from plugrl_server.training import Training
 
 _VERSION = importlib.metadata.version("plugrl")
-_ROW_EVERY_S = 1.0
 
 
 class Run:
@@ -63,16 +62,15 @@ class Run:
         limit = algo.num_episodes if is_eval else 0 if algo.assigns else None
         self._episodes = Episodes(self._seed, limit, self.assigns)
         self._training = Training(algo, self._seed, self._policy, archive, self._episodes, roster)
-        self._episodes.next_number = self._logged_step = self._training.step
-        self._logged_env_steps, self._logged_at = self._training.env_steps, time.monotonic()
-        self._metrics: Metrics | None = None
+        self._episodes.next_number = self._training.step
+        self._progress: Progress | None = None
+        """From the first client on."""
         self.buffer, self.is_finished = self._training.buffer, False
 
     def _identify(self) -> str:
         """What tells a client that reconnects whether it has met these weights before."""
         if self._algo.trains:
-            saved = self._folder.saved
-            return saved["run_id"] if saved and self._archive.resumed else secrets.token_hex(8)
+            return self._archive.run_id or secrets.token_hex(8)
         # Under another seed, the same assigned ids would be other episodes.
         episodes = str(self._seed) if getattr(self._algo, "assign_episodes", False) else ""
         return hashlib.sha256(self._policy.fingerprint() + episodes.encode()).hexdigest()[:16]
@@ -129,7 +127,8 @@ class Run:
         self._sessions += 1
         self._env_actions = {str(Inputs.of(infer.fresh.observation)): space}
         self.buffer.admit(announced)
-        if self._metrics is None or (self._sessions == 1 and not self._has_data):  # After a stray.
+        is_after_stray = self._sessions == 1 and not self._has_data
+        if self._progress is None or is_after_stray:
             self._begin(announced.env if announced else None)
         envs = f", {sum(announced.group_sizes)} of {name}" if announced else ""
         level = logging.DEBUG if self.is_private else logging.INFO
@@ -137,15 +136,16 @@ class Run:
         return session
 
     def _begin(self, env: str | None) -> None:
-        step, total = self._training.step, self._algo.total_steps
+        path, training = self._folder.path, self._training
         try:
             self.record(env)
-            self._metrics = self._metrics or Metrics(
-                self._folder.path, self._config, step, total, self._id
-            )
+            if self._progress is None:
+                total = self._algo.total_steps
+                metrics = Metrics(path, self._config, training.step, total, self._id)
+                self._progress = Progress(metrics, training, self._episodes, self._algo.trains)
         except OSError as error:
-            raise PlugRLError(f"Cannot write to {self._folder.path}: {error}") from error
-        self._logged_at = time.monotonic()
+            raise PlugRLError(f"Cannot write to {path}: {error}") from error
+        self._progress.restart_clock()
 
     def admit_guest(self, number: int) -> Guest:
         return Guest(number, self._episodes.seeds_of(np.array([~number])))
@@ -188,52 +188,25 @@ class Run:
             self.buffer.add(source, transitions)
         elif not training.collects:
             training.step += count
-            self.is_finished |= (
-                self._episodes.finished == self._episodes.limit or training.is_finished
-            )
+            episodes = self._episodes
+            self.is_finished |= episodes.finished == episodes.limit or training.is_finished
 
     def update(self) -> None:
-        self._log_row(self._training.update())
+        assert self._progress is not None
+        self._archive.note_returns(self._progress.write(self._training.update()))
         self._training.save_if_due()
         self.is_finished = self._training.is_finished
 
     def tick(self) -> None:
         self._training.save_if_due()
-        # Without updates, the metrics go by the clock.
-        is_due = time.monotonic() - self._logged_at >= _ROW_EVERY_S
-        if is_due and self._training.step > self._logged_step:
-            self._log_row({})
-
-    def _log_row(self, more: dict[str, float]) -> None:
-        assert self._metrics is not None
-        step, env_steps = self._training.step, self._training.env_steps
-        # While the policy stays the same, all of its episodes estimate the same thing.
-        tally, now = self._episodes.tally(clear=self._algo.trains), time.monotonic()
-        self._archive.note_returns(tally)
-        row: Row = {
-            "step": step,
-            "env_steps": env_steps,
-            "rollout/episodes": tally.episodes,
-            "rollout/reward": tally.mean_return,
-            "rollout/length": tally.mean_length,
-            "rollout/success": tally.success_rate,
-            "time/env_steps_per_second": (env_steps - self._logged_env_steps)
-            / (now - self._logged_at),
-        }
-        self._metrics.write(row | more)
-        self._logged_step, self._logged_env_steps, self._logged_at = step, env_steps, now
+        if self._progress is not None:
+            self._progress.tick()
 
     def close(self) -> None:
         """Save and report what there is, however the run ended."""
-        step = self._training.step
-        with contextlib.ExitStack() as stack:
-            if self._metrics is not None:
-                stack.callback(self._metrics.close)
-                is_over = self._episodes.finished == self._episodes.limit
-                if not self._algo.trains and (step > self._logged_step or is_over):
-                    self._log_row({})
+        with contextlib.closing(self._progress) if self._progress else contextlib.nullcontext():
             self._training.close()
-        if self._algo.trains and step:
+        if self._algo.trains and (step := self._training.step):
             say(f"Trained for {step:,} steps; saved {self._archive.latest}")
-        elif self._metrics is not None and not self.is_private:
+        elif self._progress is not None and not self.is_private:
             say(f"Served {self._episodes.tally(clear=False)}")

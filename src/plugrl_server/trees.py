@@ -28,7 +28,7 @@ def is_finite(tree: Any) -> bool:
 
 def to_bytes(tree: Any) -> bytes:
     # safetensors scrambles an array that is not in C order.
-    return safetensors.numpy.save({k: np.array(x, order="C") for k, x in _named(tree).items()})
+    return safetensors.numpy.save({k: np.asarray(x, order="C") for k, x in _named(tree).items()})
 
 
 def read(checkpoint: Checkpoint, name: str) -> dict[str, np.ndarray]:

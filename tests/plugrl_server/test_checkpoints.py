@@ -210,3 +210,11 @@ def test_after_each_kill_resume_goes_on_and_the_client_rejoins(shell):
     assert "another run" not in client.wait().err
     assert [row["step"] for row in shell.rows("s/metrics.jsonl")] == list(range(8, step + 81, 8))
     assert len(steps(shell)) <= 4 and not shell.path("s/checkpoints/.partial").exists()
+
+
+@pytest.mark.slow
+def test_a_config_that_lacks_a_field_is_named_and_hides_no_checkpoint(shell, sound):
+    shutil.copytree(sound.path("s"), shell.path("s"), symlinks=True)
+    shell.path("s/server_config.json").write_text('{"format_version": 1}')
+    assert "runs/s/server_config.json is damaged" in shell.server(f"{PPO} --resume").error()
+    assert checkpoints.find(shell.path("s")).step == 8
