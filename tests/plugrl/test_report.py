@@ -18,6 +18,8 @@ from support import Shell
 
 from plugrl.report import media, report
 from plugrl.report.curves import MOST_POINTS, Curve, band_of, read_curves
+from plugrl.report.runs import read_runs
+from plugrl.report.settings import experiment_of
 from plugrl_protocol.errors import PlugRLError
 
 ODD = "_$x^$ 日本語 #%41 \"'><img src=x onerror=document.title=1><script>document.title=1<\\script>"
@@ -289,3 +291,11 @@ def test_the_page_alone_plays_its_videos_offline_and_keeps_text_as_text(runs, sh
             })))"""
             assert page.locator("video").evaluate_all(play) == [[32, True]] * 2
     assert {x for x in requests if not x.startswith("data:")} == {url} and not complaints
+
+
+def test_tracking_and_saving_make_no_other_experiment(runs):
+    shutil.copytree(runs / "a", runs / "again")
+    changes = {"track": {"enabled": True}, "keep_checkpoints": 0, "max_connections": 9}
+    edit(runs / "again/server_config.json", lambda config: config["settings"].update(changes))
+    first, again = read_runs([runs / "a", runs / "again"])
+    assert experiment_of(first) == experiment_of(again)

@@ -15,6 +15,8 @@ _INCIDENTAL = re.compile(
     r"|--(exp-name|resume|overwrite|log-level|checkpoint-base-dir|allow-unauthenticated)"
     r"|--(connect-timeout|feedback-wait-timeout|reconnect-on-server-stop|reuse-feedback-obs)"
     r"|--runner\.(first-episode|start-method|use-env-lock)|--ray-.*|--render-gpus"
+    r"|--track\..*|--tls-.*|--max-(message-mib|buffered-mib|connections)|--(peer|hoard)-timeout"
+    r"|--runner\.hang-timeout|--save-every-seconds|--keep-checkpoints"
     r"|--policy\.(device|cpu-threads)|--algo\.save-interval)"
 )
 """What can differ between repeats of one experiment."""
