@@ -23,9 +23,8 @@ class RemoteVecEnv(VecEnv):
         super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
 
     def reset(self) -> Any:
-        observation, _ = self.envs.reset(
-            seed=self._seeds[0], options=next(filter(None, self._options), None)
-        )
+        options = next(filter(None, self._options), None)
+        observation, _ = self.envs.reset(seed=self._seeds[0], options=options)
         self._reset_seeds()
         self._reset_options()
         return observation

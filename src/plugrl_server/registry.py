@@ -55,9 +55,8 @@ class Registry:
 
     def _check(self, config_class: Any) -> None:
         name, base = config_class.__name__, f"{self.kind.title()}Config"
-        if inspect.get_annotations(config_class) and "__dataclass_fields__" not in vars(
-            config_class
-        ):
+        is_decorated = "__dataclass_fields__" in vars(config_class)
+        if inspect.get_annotations(config_class) and not is_decorated:
             raise PlugRLError(f"{name} needs @dataclass, below @register_{self.kind}")
         if base not in (parent.__name__ for parent in config_class.__mro__):
             raise PlugRLError(f"{name} must inherit from a class of {self._package}.configs")
@@ -105,8 +104,6 @@ class Registry:
         return "\n".join(lines)
 
 
-POLICIES, ALGORITHMS = (
-    Registry("policy", "plugrl.policies"),
-    Registry("algorithm", "plugrl.algorithms"),
-)
+POLICIES = Registry("policy", "plugrl.policies")
+ALGORITHMS = Registry("algorithm", "plugrl.algorithms")
 register_policy, register_algorithm = POLICIES.register, ALGORITHMS.register

@@ -45,9 +45,8 @@ def data_uri(content: bytes, media_type: str) -> str:
 
 
 def galleries_of(runs: list[Run], page_folder: Path) -> list[Gallery]:
-    most = max(
-        _EPISODES_A_PAGE // max(sum(bool(x.episodes.recorded) for x in runs), 1), _FEWEST_A_RUN
-    )
+    filmed = sum(bool(run.episodes.recorded) for run in runs)
+    most = max(_EPISODES_A_PAGE // max(filmed, 1), _FEWEST_A_RUN)
     galleries = [_gallery(run, most) for run in runs]
     clips = [clip for gallery in galleries for clip in gallery.clips]
     left = BUDGET_MB * 10**6

@@ -26,9 +26,8 @@ class CMAES(Evolution):
         count = self.config.population_size
         if covariance.ndim == 1:
             return rng.normal(mean, sigma * np.sqrt(covariance), (count, len(mean)))
-        return mean + sigma * rng.multivariate_normal(
-            0 * mean, covariance, count, "ignore", method="eigh"
-        )
+        noise = rng.multivariate_normal(0 * mean, covariance, count, "ignore", method="eigh")
+        return mean + sigma * noise
 
     def tell(self, members: np.ndarray, fitness: np.ndarray) -> np.ndarray:
         # A ranking of ties is noise, under which sigma drifts. And the library minimises.

@@ -23,8 +23,7 @@ class DPPO(OnPolicy):
         self, params: Tensors, features: jax.Array, notes: Tensors, ran: jax.Array, part: jax.Array
     ) -> Comparison:
         rows, chain, to_go = jnp.arange(len(part)), notes["chain"], self.parts - 1 - part
-        log_prob = self.policy.log_prob(
-            params, features, chain[rows, part], chain[rows, part + 1], to_go
-        )
+        x, after = chain[rows, part], chain[rows, part + 1]
+        log_prob = self.policy.log_prob(params, features, x, after, to_go)
         log_ratio = jnp.mean(log_prob - notes["log_prob"][rows, part], axis=1, where=ran)
         return Comparison(log_ratio, weight=self.config.gamma_denoising**to_go)

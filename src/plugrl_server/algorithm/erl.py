@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plugrl_server.algorithm import sac
-from plugrl_server.algorithm.evolution import Evolution
+from plugrl_server.algorithm.evolution import Evolution, summary_of
 from plugrl_server.algorithm.evolution_algorithm import ERLConfig
 from plugrl_server.algorithm.generation import Generation
 from plugrl_server.algorithm.replay import Replay
@@ -39,10 +39,8 @@ def breed(
 ) -> np.ndarray:
     """All but one of the next members: the elites, best first, and mutated tournament winners."""
     ranked = members[np.argsort(-fitness, kind="stable")]
-    draws = rng.integers(
-        len(members), size=(len(members) - config.elites - 1, config.tournament_size)
-    )
-    children = ranked[draws.min(1)]
+    tournaments = len(members) - config.elites - 1, config.tournament_size
+    children = ranked[rng.integers(len(members), size=tournaments).min(1)]
     mutated = rng.random(children.shape) < config.mutation_fraction
     children = children + mutated * rng.normal(0, config.sigma, children.shape)
     return np.concatenate([ranked[: config.elites], children], dtype=np.float32)
@@ -56,10 +54,8 @@ class ERL(Evolution):
     def __init__(self, config: ERLConfig, model: Model, seed: int) -> None:
         super().__init__(config, model, seed)
         self._update = sac.SoftUpdate(config, model)
-        params, centre = model.weights.params, self.centre
-        noise = np.random.default_rng(seed).normal(
-            0, config.sigma, (config.population_size, len(centre))
-        )
+        params, centre, rng = model.weights.params, self.centre, np.random.default_rng(seed)
+        noise = rng.normal(0, config.sigma, (config.population_size, len(centre)))
         noise[-1] = 0
         self.replay = self._update.replay
         members, soft = (centre + noise).astype(np.float32), self._update.init(params)
@@ -73,22 +69,17 @@ class ERL(Evolution):
 
     def learn(self, batch: Generation, step: int) -> dict[str, float]:  # type: ignore[override]
         assert batch.transitions is not None
-        ratio, played_under = self.config.update_ratio, self.state.moments
-        self._due = int((step + len(batch)) * ratio) - int(step * ratio)
+        state, ratio = self.state, self.config.update_ratio
+        fitness, moments = self.assess(batch)
         self.replay.add(batch.transitions)
-        metrics = super().learn(batch, step)
-        self.model.weights = self.model.weights._replace(moments=played_under)
-        return metrics | self._metrics
+        due = int((step + len(batch)) * ratio) - int(step * ratio)
+        weights = Weights(state.params, moments)
+        params, soft, metrics = self._update(weights, state.soft, due, self.rng)
 
-    def tell(self, members: np.ndarray, fitness: np.ndarray) -> np.ndarray:
-        state, weights = self.state, Weights(self.state.params, self.moments)
-        params, soft, metrics = self._update(weights, state.soft, self._due, self.rng)
-        bred = breed(members, fitness, self.config, self.rng)
-        lead = np.float32(
-            _LEAD_MEMORY * state.lead + (1 - _LEAD_MEMORY) * (fitness[0] - fitness[-1])
-        )
-        self.state = State(
-            np.vstack([bred, self.actor.flatten(params)]), params, soft, lead, self.moments
-        )
-        self._metrics = metrics | {"train/learner_fitness": float(fitness[-1])}
-        return bred[0] if lead > 0 else members[-1]
+        bred = breed(state.members, fitness, self.config, self.rng)
+        gap = fitness[0] - fitness[-1]
+        lead = np.float32(_LEAD_MEMORY * state.lead + (1 - _LEAD_MEMORY) * gap)
+        members = np.vstack([bred, self.actor.flatten(params)])
+        self.state = State(members, params, soft, lead, moments)
+        self.serve(bred[0] if lead > 0 else state.members[-1], state.moments)
+        return summary_of(fitness) | metrics | {"train/learner_fitness": float(fitness[-1])}

@@ -15,8 +15,6 @@ class Evolution(Learner):
     """A generation's members follow from the state and its number, so a resume finds them again."""
 
     actor: Population
-    moments: Moments
-    """For `tell`: those of the states, with this generation's."""
     notes_actions = False
 
     def __init__(self, config: EvolutionConfig, model: Model, seed: int) -> None:
@@ -50,20 +48,27 @@ class Evolution(Learner):
         return Jobs(tickets, lambda ticket: updates * repeats + ticket % repeats)
 
     def learn(self, batch: Generation, step: int) -> dict[str, float]:  # type: ignore[override]
-        config, params, moments = self.config, self.model.weights.params, self.statistics()
+        fitness, moments = self.assess(batch)
+        self.serve(self.tell(self._members, fitness), moments)
+        return summary_of(fitness)
+
+    def assess(self, batch: Generation) -> tuple[np.ndarray, Moments]:
+        """Each member's fitness, and the statistics with this generation's states."""
+        config, moments = self.config, self.statistics()
         earned = batch.returns - config.alive_bonus * batch.lengths
-        fitness = earned.reshape(len(self._members), -1).mean(1)
         if config.normalize_observations:
             seen = Moments(batch.mean, batch.variance, batch.count)
             merged = Moments(*map(np.asarray, moments)).merged(seen)
             moments = Moments(*(np.asarray(x, np.float32) for x in merged))
-        self.moments = moments
-        centre = self.tell(self._members, fitness).astype(np.float32)
-        self.model.weights = Weights(params | self.actor.unflatten(centre), moments)
-        return {
-            "train/mean_fitness": float(fitness.mean()),
-            "train/best_fitness": float(fitness.max()),
-        }
+        return earned.reshape(len(self._members), -1).mean(1), moments
+
+    def serve(self, centre: np.ndarray, moments: Moments) -> None:
+        layers = self.actor.unflatten(centre.astype(np.float32))
+        self.model.weights = Weights(self.model.weights.params | layers, moments)
+
+
+def summary_of(fitness: np.ndarray) -> dict[str, float]:
+    return {"train/mean_fitness": float(fitness.mean()), "train/best_fitness": float(fitness.max())}
 
 
 class Mirrored(Evolution):

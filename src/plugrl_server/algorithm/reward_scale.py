@@ -33,10 +33,8 @@ class RewardScale:
         carried[first] = np.where(self._slots[place] == slots, self._returns[place], 0)
         moments, scaled, returns = _scale(moments, reward, carried, before, self._gamma)
         returns = np.asarray(returns)[last]
-        self._slots, self._returns = (
-            slots,
-            np.where(ended[last] | ~np.isfinite(returns), 0, returns),
-        )
+        self._slots = slots
+        self._returns = np.where(ended[last] | ~np.isfinite(returns), 0, returns)
         return moments, scaled
 
 

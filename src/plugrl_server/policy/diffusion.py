@@ -66,10 +66,8 @@ class Diffusion(Denoiser):
             x, _ = denoise(x, levels[self.trained_steps :], "early")
         x, (chain, log_prob) = denoise(x, levels[: self.trained_steps], "actor")
         chain = jnp.concatenate([chain, x[None]])
-        return self.bounds.to_env(x), {
-            "chain": chain.swapaxes(0, 1),
-            "log_prob": log_prob.swapaxes(0, 1),
-        }
+        notes = {"chain": chain.swapaxes(0, 1), "log_prob": log_prob.swapaxes(0, 1)}
+        return self.bounds.to_env(x), notes
 
     def posterior(
         self, params: Tensors, features: jax.Array, x: jax.Array, level: Any, head: str = "actor"
@@ -103,9 +101,8 @@ class Diffusion(Denoiser):
         Predicted directly, its error at the noisiest level would reach x0 two hundred times larger.
         """
         signal, spread, *_ = self._at(level)
-        return spread * x + signal * self.predict(
-            params, features, x, (level + 1) / self.steps, head
-        )
+        velocity = self.predict(params, features, x, (level + 1) / self.steps, head)
+        return spread * x + signal * velocity
 
     def _at(self, level: Any) -> jax.Array:
         return jnp.asarray(self._schedule)[:, level, None, None]

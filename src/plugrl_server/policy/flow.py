@@ -22,9 +22,8 @@ class Flow(Denoiser):
         def euler(step: jax.Array, x: jax.Array) -> jax.Array:
             return x - self.predict(params, features, x, 1 - step / self.steps) / self.steps
 
-        action = jax.lax.fori_loop(
-            0, self.steps, euler, normal(keys, *self.chunk) * (not deterministic)
-        )
+        noise = normal(keys, *self.chunk) * (not deterministic)
+        action = jax.lax.fori_loop(0, self.steps, euler, noise)
         return self.bounds.to_env(jnp.tanh(action)), {"action": action, "key": keys}
 
     def draw_pairs(self, keys: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:

@@ -41,9 +41,8 @@ def init_mlp(
 ) -> Tensors:
     params: Tensors = {}
     for index, shape in enumerate(itertools.pairwise(sizes)):
-        params |= _layer(
-            rng, f"{name}.{index}", shape, last_gain if index == len(sizes) - 2 else gain
-        )
+        is_last = index == len(sizes) - 2
+        params |= _layer(rng, f"{name}.{index}", shape, last_gain if is_last else gain)
     return params
 
 

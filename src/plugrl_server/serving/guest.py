@@ -32,9 +32,8 @@ class Guest:
         # openpi's clients have their own name for the one state that they send.
         if len(wanted) == len(states) == 1 and not isinstance(actor.inputs, WholeInputs):
             observation.states = dict(zip(wanted, states.values(), strict=True))
-        self._inputs = {
-            name: np.atleast_1d(x) for name, x in actor.inputs.select(observation).items()
-        }
+        seen = actor.inputs.select(observation)
+        self._inputs = {name: np.atleast_1d(x) for name, x in seen.items()}
         if actor.knows_rows:
             self._inputs |= {ENV: self.envs, START: np.array([self._is_new]), TICKET: _NO_TICKET}
         self.is_stepping = False

@@ -205,9 +205,8 @@ class Host(Generic[SessionT]):
         if not peer.is_gone:
             # A worker of our own command shows the text that it is sent.
             is_shown = self._is_private and code == messages.REFUSED
-            client_log.log(
-                logging.DEBUG if is_shown else logging.WARNING, "Client %d %s", peer.number, problem
-            )
+            level = logging.DEBUG if is_shown else logging.WARNING
+            client_log.log(level, "Client %d %s", peer.number, problem)
             if peer.speaks_openpi:  # Its one form of error.
                 code, reason, why = messages.SERVER_ERROR, messages.FAULT, why or messages.FAULT
             self._board.hang_up(peer.channel, code, reason, why)

@@ -175,14 +175,12 @@ class Server(Host[Client]):
             if not isinstance(peer.session, Session):
                 continue  # A guest owes no feedback.
             silence = self._now - peer.heard_at
-            is_missed = (
-                silence > self._hoard_s and peer.session.has_tickets and self._has_takers(peer)
-            )
+            is_hoarding = silence > self._hoard_s and peer.session.has_tickets
+            is_missed = is_hoarding and self._has_takers(peer)
             if is_missed or silence > (timeout or np.inf):
                 self._hoard_s *= 1 + is_missed  # In case that all clients are so slow.
-                self._dismiss(
-                    peer, f"sent no feedback for {silence:.0f} s", messages.FEEDBACK_TIMEOUT
-                )
+                problem = f"sent no feedback for {silence:.0f} s"
+                self._dismiss(peer, problem, messages.FEEDBACK_TIMEOUT)
 
     def _has_takers(self, silent: Peer[Client]) -> bool:
         """Whether another client could play the episodes that the run waits for."""

@@ -194,7 +194,6 @@ class Session:
         for name, value in values.items():
             table = tables.get(name)
             if table is None or len(table) < slots:
-                table = tables[name] = grown(
-                    np.atleast_1d(value)[:0] if table is None else table, slots
-                )
+                known = np.atleast_1d(value)[:0] if table is None else table
+                table = tables[name] = grown(known, slots)
             table[at] = value

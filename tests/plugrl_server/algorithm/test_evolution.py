@@ -156,7 +156,7 @@ def test_erl_takes_in_its_learner_and_forgets_an_update_that_is_broken_off(monke
 
     second = generation([9, 1, 2], transitions=rows(10))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(broken, "tell", interrupt)
+        patch.setattr(broken, "serve", interrupt)
         broken.update(second, 10)
     for learner in unbroken, broken:
         learner.plan(1)
