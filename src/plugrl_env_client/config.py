@@ -29,7 +29,7 @@ class RunnerConfig:
     max_episode_steps: int | None = None
     """Truncate episodes after this many env steps, in place of the env's own limit."""
     groups: int | None = None
-    """Groups of envs that take turns to step and to wait. By default two, where that pays."""
+    """Groups of envs that take turns to step. By default one or two, and more on a slow link."""
     use_env_lock: bool = False
     """Build envs one process at a time."""
     pass_proc_id: bool = False

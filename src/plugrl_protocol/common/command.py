@@ -31,7 +31,7 @@ def parse(schema: Any, args: Sequence[str], prog: str, **options: Any) -> Any:
         if not stop.code:
             raise
         text = re.sub(r"\x1b\[[0-9;]*m|╭.*╮|[│╰╯]", " ", complaint.getvalue())
-        parts = [" ".join(part.split()) for part in re.split("─+", text)]
+        parts = [" ".join(part.split()) for part in re.split("─+|-{10,}", text)]
         raise UsageError(". ".join(filter(None, parts))) from None
 
 

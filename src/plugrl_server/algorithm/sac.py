@@ -23,7 +23,7 @@ from plugrl_server.policy.layers import Tensors
 from plugrl_server.policy.model import Model
 from plugrl_server.policy.moments import Moments
 from plugrl_server.policy.network import Weights, normal
-from plugrl_server.sharding import by_rows
+from plugrl_server.sharding import by_rows, jit_whole
 
 _BLOCK = 64
 """Gradient steps in one call."""
@@ -47,7 +47,7 @@ class SoftUpdate:
         self.replay = Replay(config.buffer_size, model.inputs.state_size, self._size)
         rates = config.critic_learning_rate, config.learning_rate, config.critic_learning_rate
         self._optimizers = [optax.adam(rate) for rate in rates]
-        self._block = jax.jit(self._run_block)
+        self._block = jit_whole(self._run_block)
 
     def init(self, params: Tensors) -> State:
         (actor, critics), log_alpha = (
@@ -80,6 +80,8 @@ class SoftUpdate:
         keys: jax.Array,
         steps: int,
     ) -> tuple[Tensors, State, jax.Array]:
+        noise = normal(keys.ravel(), 2, self._size).reshape(*keys.shape, 2, -1)
+
         def step(index: jax.Array, carry: Any) -> Any:
             batch = self.replay.split(by_rows(rows[index]))
             seen = [
@@ -88,7 +90,7 @@ class SoftUpdate:
             ]
             batch = batch._replace(state=seen[0], next_state=seen[1])
             params, state, terms = self.step(
-                carry[0], carry[1], batch, normal(by_rows(keys[index]), 2, self._size)
+                carry[0], carry[1], batch, by_rows(noise[index])
             )
             return params, state, carry[2] + terms / steps
 
