@@ -165,6 +165,7 @@ def test_a_mistake_gets_one_line(shell, args, problem):
     until(lambda: not process.has_descendants())
 
 
+@pytest.mark.slow
 def test_the_cnn_learns_from_an_image_alone(shell):
     flags = "--num-envs 32 --algo.buffer-size 256 --algo.batch-size 64 --algo.update-epochs 2"
     shell.run(f"plugrl train corner-v1 {flags} --algo.train-itrs 10 --exp-name a")

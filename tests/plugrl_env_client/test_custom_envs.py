@@ -122,6 +122,7 @@ def test_the_env_in_the_manual_runs(shell, dummy_port):
     assert {row["success"] for row in shell.episodes("a")} == {True, False}
 
 
+@pytest.mark.slow
 def test_a_file_that_registers_an_imported_class_with_a_required_flag(shell):
     source = SOURCE.replace("@dataclass\n", "@dataclass(kw_only=True)\n").replace(
         "float = 1.0", "float"

@@ -35,7 +35,6 @@ RewardArray = NDArray[np.floating[Any]]
 StateArray = NDArray[Any]
 TextArray = NDArray[np.str_]
 StepResult = tuple[Observation, RewardArray, BoolArray, BoolArray, dict[str, Any]]
-_SEEDS = np.array(2.0**32)
 
 
 @dataclass
@@ -150,7 +149,8 @@ class BaseEnv(VectorEnv):
         rows = reset_indices(options, self.all_rows)
         if options.get("episode_seeds") is None:
             # `integers` would take longer than a whole step of a cheap env.
-            return rows, (self.np_random.random(len(rows)) * _SEEDS).astype(np.int64)
+            bits = self.np_random.bit_generator.random_raw(len(rows)).view(np.uint32)
+            return rows, bits[: len(rows)].astype(np.int64)
         seeds = np.asarray(options["episode_seeds"]).astype(np.int64)
         if seeds.shape != rows.shape:
             raise ValueError(f"Got {seeds.size} episode_seeds for {len(rows)} restarted rows")

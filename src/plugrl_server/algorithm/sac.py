@@ -89,9 +89,7 @@ class SoftUpdate:
                 for x in (batch.state, batch.next_state)
             ]
             batch = batch._replace(state=seen[0], next_state=seen[1])
-            params, state, terms = self.step(
-                carry[0], carry[1], batch, by_rows(noise[index])
-            )
+            params, state, terms = self.step(carry[0], carry[1], batch, by_rows(noise[index]))
             return params, state, carry[2] + terms / steps
 
         return jax.lax.fori_loop(0, steps, step, (params, state, jnp.zeros(len(_METRICS))))

@@ -218,6 +218,10 @@ class RemoteRows(Host[Seat]):
 
     def _parts(self, observation: Observation) -> Arrays:
         offered = observation.images | observation.states
+        if len(offered) < len(observation.images) + len(observation.states):
+            raise Refusal(
+                "An image and a state share a name, so the trainer cannot tell them apart"
+            )
         keys = self.observations or self._keys or offered
         if not keys or any(key not in offered for key in keys):
             needed = list(keys) or "a state or an image"

@@ -120,6 +120,7 @@ def test_the_tiled_video_shows_all_envs(shell, dummy_port):
 
 
 @pytest.mark.parametrize("env", ["classic-v1", "mujoco-v1 --env.name Hopper-v5"])
+@pytest.mark.slow
 def test_filming_a_simulator_changes_neither_what_is_sent_nor_the_results(shell, env):
     # Given an image, this server would build a CNN and then refuse the second client.
     policy = "gaussian-policy" if "mujoco" in env else "categorical-policy"

@@ -44,6 +44,7 @@ def test_forms_of_the_host(host, expected):
     assert (uri.host, uri.port, uri.secure) == expected
 
 
+@pytest.mark.slow
 def test_a_refusing_a_silent_and_a_foreign_server_get_their_own_errors(shell):
     def error(port):
         return shell.client(port, "probe-v1 --connect-timeout 1").error()
@@ -222,6 +223,7 @@ def test_an_evaluation_does_not_mix_two_policies(shell):
     assert "another policy" in client.wait(1).err
 
 
+@pytest.mark.slow
 def test_a_long_env_step_still_answers_pings(shell, dummy_port):
     with relay(dummy_port, ping_interval=0.2, ping_timeout=1.5) as port:
         flags = "--env.step-seconds 2.5 --env.max-episode-steps 2 --runner.replan-steps 1"

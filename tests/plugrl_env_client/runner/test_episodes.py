@@ -111,6 +111,7 @@ def test_results_are_refused_resumed_or_replaced_but_never_lost(shell, dummy_por
 
 
 @pytest.mark.parametrize(("procs", "signum"), [(1, 2), (2, 2), (2, 15)])
+@pytest.mark.slow
 def test_a_signal_leaves_whole_results_and_no_process(shell, dummy_port, procs, signum):
     flags = f"probe-v1 --num-procs {procs} --num-episodes 1000000000 --exp-name a"
     client = shell.client(dummy_port, flags)
