@@ -21,8 +21,10 @@ def test_an_update_on_four_devices_equals_that_on_one(shell, case):
     compiled = "".join(
         x.read_text() for x in shell.folder.glob("compiled/*after_optimizations.txt")
     )
-    # Gradients are summed over the devices; of a population's 64 rows, each acts for 16.
-    assert re.search(r"f32\[1,16,2\]" if case == "population" else "all-reduce", compiled)
+    # Gradients are summed over the devices; of a population's 256 padded rows, each takes 64.
+    assert re.search(
+        r"(?s)num_partitions=4.*f32\[1,64,2\]" if case == "population" else "all-reduce", compiled
+    )
 
 
 @pytest.mark.parametrize("algorithm", ["ppo", "openes"])

@@ -14,8 +14,7 @@ from plugrl_server.policy.moments import Moments
 from plugrl_server.policy.network import Weights
 from plugrl_server.sharding import everywhere, on_each
 
-_TILE_ROWS = 8
-"""Rounding depends on the rows that XLA takes at once, so a CPU always loops over this many."""
+_SMALL_MEMBER = 1024
 
 
 class Population(Actor):
@@ -27,12 +26,14 @@ class Population(Actor):
         """Each member plays `repeats` tickets in a row."""
         self.inputs, self.horizon, self.row_bytes = model.inputs, model.horizon, model.row_bytes
         self._first = 0
-        self._least = 2 * _TILE_ROWS * jax.local_device_count()
         self._acting: tuple[jax.Array, ...] = ()
         params = model.weights.params
         self.unflatten: Any = jax.jit(ravel_pytree(_layers(params))[1])
         fixed = {name: np.asarray(x) for name, x in params.items() if name == "actor.log_std"}
-        tile = _TILE_ROWS if jax.default_backend() == "cpu" else None
+        # Rounding depends on the rows that XLA takes at once, so a CPU always loops over tiles.
+        rows_at_once = 32 if len(self.flatten(params)) <= _SMALL_MEMBER else 8
+        tile = rows_at_once if jax.default_backend() == "cpu" else None
+        self._least = 2 * rows_at_once * jax.local_device_count()
 
         def share(acting: Any, rows: tuple[jax.Array, ...]) -> Any:
             members, moments = acting[0], Moments(acting[1], acting[2], None)
