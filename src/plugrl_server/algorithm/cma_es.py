@@ -4,6 +4,7 @@ from typing import Any
 
 import cmaes
 import numpy as np
+import threadpoolctl
 
 from plugrl_server.algorithm.evolution import Evolution
 from plugrl_server.algorithm.evolution_algorithm import CMAConfig
@@ -19,6 +20,8 @@ class CMAES(Evolution):
     def __init__(self, config: CMAConfig, model: Model, seed: int) -> None:
         super().__init__(config, model, seed)
         self.state = _state_of(self._new())
+        # Beside busy envs, BLAS's threads make a generation's decompositions five times slower.
+        threadpoolctl.threadpool_limits(1, "blas")
 
     def ask(self, rng: np.random.Generator) -> np.ndarray:
         # Drawn here, as the library's own `ask` multiplies two whole matrices for each member.

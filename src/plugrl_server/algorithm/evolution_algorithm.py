@@ -104,7 +104,7 @@ class CMAConfig(EvolutionConfig):
         require_at_least(4, self, "population_size", prefix="algo.")
 
     def learner(self, model: Any, seed: int) -> Learner:
-        if reason := missing_extra("server", ["cmaes"]):
+        if reason := missing_extra("server", ["cmaes", "threadpoolctl"]):
             raise PlugRLError(f"cma-es needs the server extra: {reason}")
 
         from plugrl_server.algorithm.cma_es import CMAES
