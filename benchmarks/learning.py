@@ -19,6 +19,8 @@ import numpy as np
 from commands import BIN, run
 
 CHUNKS = "--policy.action-horizon 4 --algo.global-steps 250000"
+# The defaults' env steps in an update and in the horizon, as these flags count chunks.
+PER_CHUNK = "--algo.buffer-size 2048 --algo.batch-size 256 --algo.gamma 0.96 --algo.gae-lambda 0.85"
 CASES = {
     "ppo/CartPole-v1": (475, ""),
     "ppo/Acrobot-v1": (-90, ""),
@@ -33,7 +35,7 @@ CASES = {
     "sac/HalfCheetah-v5": (4000, ""),
     "fpo/HalfCheetah-v5": (2500, ""),
     "fpo/HalfCheetah-v5/half": (None, "--algo.global-steps 500000"),
-    "fpo/HalfCheetah-v5/chunks": (None, CHUNKS),
+    "fpo/HalfCheetah-v5/chunks": (None, f"{CHUNKS} {PER_CHUNK}"),
     "dppo/Hopper-v5": (900, ""),
     "dppo/Hopper-v5/chunks": (None, CHUNKS),
     "openes/CartPole-v1": (475, ""),
