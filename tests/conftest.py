@@ -1,5 +1,6 @@
 import contextlib
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -9,6 +10,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 # The tests start hundreds of processes, each of which would compile its imports anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# A shell starts its background jobs deaf to Ctrl-C, which those processes would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -53,7 +53,7 @@ sys.addaudithook(hook)
         ("plugrl-run-server gaussian-policy ppo --port 0", "jax", False, SIGTERM),
         (TRAIN, "tyro", False, SIGTERM),
         (TRAIN, "jax", True, SIGINT),
-        (f"plugrl eval {RUN}", "jax", True, SIGTERM),
+        (f"plugrl eval {RUN}", "jax", False, SIGTERM),
         (f"plugrl report {RUN} --output page.html", "matplotlib", False, SIGINT),
     ],
     ids=lambda value: " ".join(str(value).split()[:2]).split(" /")[0],
