@@ -1,7 +1,7 @@
 """From the start of a command until its latest 20 or more training episodes reach a mean return.
 
 PlugRL has its defaults. Stable-Baselines3 has its own, or those of the RL Baselines3 Zoo, and is
-stopped once it has taken six times as long as PlugRL. As a script, this is SB3's command.
+stopped once it has taken five times as long as PlugRL. As a script, this is SB3's command.
 """
 
 import json
@@ -14,7 +14,7 @@ from pathlib import Path
 
 from plugrl_protocol.common.processes import reuse_freed_memory
 
-EPISODES, PATIENCE, AIM = 20, 6, 4
+EPISODES, PATIENCE, AIM = 20, 5, 4
 CASES = {
     "solve-CartPole": ("classic-v1", "CartPole-v1", 475),
     "solve-HalfCheetah": ("mujoco-v1", "HalfCheetah-v5", 3000),

@@ -38,7 +38,7 @@ class Case:
 CASES = [
     Case("dummy-v1", 6, "--env.terminated-prob 0.15 --env.img-width 32", task=None, is_slow=False),
     Case("classic-v1", 20, task=("name", "Acrobot-v1")),
-    Case("gym-v1", 20, task=None),
+    Case("gym-v1", 14, task=None),
     Case("mujoco-v1", 18, "--env.name Hopper-v5", task=("name", "Walker2d-v5")),
     Case("d4rl-v1", 18, task=("name", "walker2d-expert-v2")),
     Case("atari-v1", 135, task=("name", "PongNoFrameskip-v4")),
