@@ -3,6 +3,7 @@
 import importlib.util
 import logging
 import math
+import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -107,8 +108,14 @@ class _EventFile:
     """One event for each row, written in place: `SummaryWriter` costs a thread and a queue."""
 
     def __init__(self, folder: Path, step: int) -> None:
-        from tensorboardX.event_file_writer import EventsWriter
-        from tensorboardX.proto.event_pb2 import Event
+        # Where PyTorch is installed, tensorboardX would spend over a second on importing it.
+        sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
+        try:
+            from tensorboardX.event_file_writer import EventsWriter
+            from tensorboardX.proto.event_pb2 import Event
+        finally:
+            if sys.modules["torch"] is None:
+                del sys.modules["torch"]
 
         folder.mkdir(exist_ok=True)
         self._event = Event

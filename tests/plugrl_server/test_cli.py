@@ -76,3 +76,14 @@ def test_the_original_plugrls_server_lines_run(shell):
     server = shell.server(f"fpo-policy default eval default {start} --algo.num-episodes 5")
     shell.client(server.port, hopper).wait()
     assert "Served 5 episodes" in server.wait().out
+
+
+@pytest.mark.slow
+def test_writing_for_tensorboard_does_not_import_pytorch(shell):
+    (shell.folder / "torch.py").write_text("open('imported', 'w')\nTensor = object")
+    server = shell.server(
+        "dummy-policy eval --algo.num-episodes 1 --exp-name a", PYTHONPATH=str(shell.folder)
+    )
+    shell.client(server.port, "probe-v1").wait()
+    server.wait()
+    assert list(shell.path("a/tensorboard").iterdir()) and not (shell.folder / "imported").exists()
