@@ -4,6 +4,7 @@
 
 Both go through the server's own code, from NumPy arrays to NumPy results, so transfers count. An
 update is 4 epochs over 8 minibatches, and its figure is samples through gradient steps a second.
+The CNN's are left out on a CPU, where they take many minutes.
 """
 
 import argparse
@@ -67,10 +68,11 @@ def measure(case, device, act_sizes, update_sizes):
         return EPOCHS * count * learner.parts / seconds(lambda: learner.update(batch, 0), 0.5)
 
     acts = [n / seconds(functools.partial(model.act, *rows(n)), 0.3) for n in act_sizes]
-    most = MOST_IMAGES // MINIBATCHES if case == "cnn" else np.inf
+    device = started.metadata()["device"]
+    most = np.inf if case != "cnn" else 0 if device == "cpu" else MOST_IMAGES // MINIBATCHES
     updates = [update(size) if size <= most else None for size in update_sizes]
     cells = [f"{x:,.0f}" if x else "" for x in acts + updates]
-    print(f"| {case} | {started.metadata()['device']} | {' | '.join(cells)} |", flush=True)
+    print(f"| {case} | {device} | {' | '.join(cells)} |", flush=True)
 
 
 def main():

@@ -63,6 +63,9 @@ def over_the_wire(case, steps):
     family, procs = ("classic-v1", 1) if case.is_classic else ("mujoco-v1", CORES)
     is_discrete = case.task in ("CartPole-v1", "Acrobot-v1", "MountainCar-v0")
     flags = f"--num-envs {case.envs // procs} --num-procs {procs} --num-episodes {steps}"
+    flags += " --runner.groups 1" * (
+        procs > 1
+    )  # As `plugrl train` has it: workers overlap instead.
     policy = "categorical-policy" if is_discrete else "gaussian-policy"
     with serving(policy, "--algo.global-steps", str(steps)) as client:
         return client.speed(f"{family} --env.name {case.task} {flags}")
