@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from plugrl_env_client.envs.base_env import IndexArray
+from plugrl_protocol.rows import any_of
 
 _INDEX = np.dtype(np.int64)
 
@@ -21,9 +22,8 @@ def as_rows(rows: Any) -> IndexArray:
 
 def checked_rows(rows: Any, num_envs: int) -> IndexArray:
     rows = as_rows(rows)
-    outside = rows[(rows < 0) | (rows >= num_envs)]
-    if len(outside):
-        raise IndexError(f"Row {outside[0]} is out of range for {num_envs} envs")
+    if any_of(outside := rows.view(np.uint64) >= num_envs):  # A negative row wraps round.
+        raise IndexError(f"Row {rows[outside][0]} is out of range for {num_envs} envs")
     return rows
 
 

@@ -320,3 +320,21 @@ except PlugRLError as error:
     # MuJoCo refuses OSMesa when PyOpenGL is tied to another platform.
     [line] = run_headless(code, PYOPENGL_PLATFORM="egl", **NO_EGL).splitlines()
     assert "apt-get install libegl1" in line and "libosmesa6" in line
+
+
+@both_paths
+def test_mujoco_times_its_stages_only_by_a_clock_that_the_user_has_set(name):
+    env, ticks = make(name), []
+    start(env)
+    import mujoco  # Only now, as the env chooses the GL backend.
+
+    data = mujoco.MjData(model := mujoco.MjModel.from_xml_string("<mujoco/>"))
+    env.step(env.action_space.sample())
+    mujoco.mj_step(model, data)
+    assert not any(timer.duration for timer in data.timer)
+    mujoco.set_mjcb_time(lambda: ticks.append(None) or 0.0)
+    try:
+        env.step(env.action_space.sample())
+    finally:
+        mujoco.set_mjcb_time(None)
+    assert ticks

@@ -1,5 +1,6 @@
 """The two ways to run a MuJoCo task's rows: on whole arrays, or through Gymnasium's envs."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -7,7 +8,7 @@ import mujoco
 import numpy as np
 
 from plugrl_env_client.envs.base_env import BoolArray, IndexArray, RewardArray
-from plugrl_env_client.envs.mujoco.physics import Fields, Physics
+from plugrl_env_client.envs.mujoco.physics import Fields, Physics, stop_profiling
 from plugrl_env_client.envs.mujoco.tasks import Task
 from plugrl_env_client.envs.plain_envs import PlainEnvs
 from plugrl_protocol.seeds import start_noise
@@ -47,7 +48,7 @@ class ArrayBatch:
         task = self._task
         fields = self._physics.step(rows, actions)
         places = task.locate(fields, self._model)
-        velocities = (places - self._places[rows]) / self._duration
+        velocities = (places - self._places.take(rows, 0)) / self._duration
         self._places[rows] = places
 
         terms = {
@@ -60,7 +61,7 @@ class ArrayBatch:
             terms["reward_survive"] = task.healthy_reward * (~terminated | task.pays_for_fall)
         if task.contact_cost:
             terms["reward_contact"] = -task.contact_cost(fields)
-        rewards = sum(terms.values(), np.zeros(len(rows)))
+        rewards = functools.reduce(np.add, terms.values())
         info = self._motion(fields["qpos"], velocities) | terms
         return self._observe(fields), rewards, terminated, info
 
@@ -108,6 +109,7 @@ class GymnasiumBatch:
         return self._observe(rows)
 
     def step(self, rows: IndexArray, actions: np.ndarray) -> Outcome:
+        stop_profiling()
         rewards, terminated, _, info = self._plain.step(rows, actions)
         return self._observe(rows), rewards, terminated, info
 

@@ -24,6 +24,12 @@ _NEEDLESS = sum(
 )
 
 
+def stop_profiling() -> None:
+    """Each new `MjData` makes MuJoCo time its stages, which takes up to a quarter of a step."""
+    if mujoco.get_mjcb_time() is None:  # A user's own clock stays.
+        mujoco.set_mjcb_time(None)
+
+
 class Physics:
     """Keeps a short row of numbers for each simulation, and runs them all through one `MjData`.
 
@@ -61,10 +67,11 @@ class Physics:
     def step(self, rows: IndexArray, controls: np.ndarray) -> Fields:
         model, data, substeps = self._model, self._data, self._substeps
         load, step, save = mujoco.mj_setState, mujoco.mj_step, mujoco.mj_getState
-        states = self._states[rows]
+        states = self._states.take(rows, 0)
         states[:, -model.nu :] = controls
         derived = self._blank(len(rows))
         forces = "cfrc_ext" in derived
+        stop_profiling()
         for i, state in enumerate(states):
             load(model, data, state, _STATE)
             step(model, data, substeps)

@@ -24,7 +24,7 @@ def _centre_of_mass(fields: Fields, model: Any) -> np.ndarray:
 
 
 def squared_length(actions: np.ndarray) -> np.ndarray:
-    return np.square(actions).sum(1)
+    return np.add.reduce(np.square(actions), 1)
 
 
 @dataclass(frozen=True)
