@@ -10,6 +10,7 @@ from typing import Any
 from plugrl_protocol.common.processes import usable_cores
 from plugrl_protocol.errors import PlugRLError, missing_extra
 from plugrl_server import diagnosis
+from plugrl_server.algorithm.configs import AlgorithmConfig
 from plugrl_server.policy.configs import NetworkConfig
 
 _log = logging.getLogger(__name__)
@@ -36,16 +37,34 @@ def reserve_no_memory() -> None:
     os.environ[_PREALLOCATE] = os.getenv(_PREALLOCATE) or "false"
 
 
-def start_jax(config: NetworkConfig, repeatable: bool, takes_all_cores: bool = False) -> str:
+def cpu_layout(config: NetworkConfig, algo: AlgorithmConfig) -> tuple[int, int]:
+    """The devices that JAX should make of the CPU, and the threads that they have together.
+
+    Threads split each matrix product, which pays only for large ones. For those of middle size,
+    two devices do better, as each takes half of the rows through a whole gradient step.
+    """
+    if threads := config.cpu_threads or os.getenv("PJRT_NPROC"):
+        return 1, int(threads)
+    cores, rows = usable_cores(), getattr(algo, "batch_size", 0)
+    width = max(config.hidden_dims or algo.usual_hidden_dims or config.usual_hidden_dims or (64,))
+    product, half = rows * width**2, max(1, cores // 2)
+    if rows and config.image_keys:
+        return 1, cores
+    if cores > 1 and 2**24 < product * algo.shared_products <= 2**27:
+        return 2, half
+    return 1, cores if product >= 2**22 else half
+
+
+def start_jax(config: NetworkConfig, repeatable: bool, algo: AlgorithmConfig) -> str:
     """Returns the device's name."""
     reserve_no_memory()
+    cpu_devices, threads = cpu_layout(config, algo)
     flags = [
         "--xla_cpu_prefer_vector_width=512",
+        f"--xla_force_host_platform_device_count={cpu_devices}",
         *["--xla_gpu_deterministic_ops=true"] * repeatable,
     ]
     os.environ["XLA_FLAGS"] = " ".join([*flags, os.getenv("XLA_FLAGS", "")])
-    cores = usable_cores() if takes_all_cores else max(1, usable_cores() // 2)
-    threads = config.cpu_threads or os.getenv("PJRT_NPROC") or cores
     os.environ["PJRT_NPROC"] = str(threads)
 
     diagnosis.check_versions(with_cuda=config.device != "cpu")
@@ -63,8 +82,9 @@ def start_jax(config: NetworkConfig, repeatable: bool, takes_all_cores: bool = F
     if config.device == "cpu":
         jax.config.update("jax_platforms", "cpu")
     device = _open_device(config.device)
-    name = "cpu" if device.platform == "cpu" else f"{device.platform} ({device.device_kind})"
-    return name if (count := jax.local_device_count()) == 1 else f"{count} x {name}"
+    is_cpu, count = device.platform == "cpu", jax.local_device_count()
+    name = "cpu" if is_cpu else f"{device.platform} ({device.device_kind})"
+    return name if count == (cpu_devices if is_cpu else 1) else f"{count} x {name}"
 
 
 def _open_device(wanted: str) -> Any:

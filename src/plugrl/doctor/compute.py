@@ -11,6 +11,7 @@ from plugrl.doctor.findings import Finding, quoted
 from plugrl_protocol.common.console import route_logs
 from plugrl_protocol.common.run_folder import versions_of
 from plugrl_protocol.errors import PlugRLError
+from plugrl_server.algorithm.configs import EvalConfig
 from plugrl_server.device import missing_jax, start_jax
 from plugrl_server.diagnosis import cuda_builds, find_nvidia
 from plugrl_server.policy.configs import NetworkConfig
@@ -37,7 +38,7 @@ def check_jax() -> Iterator[Finding]:
         return
     route_logs("warning", heard := logging.handlers.BufferingHandler(sys.maxsize))
     os.environ["JAX_COMPILATION_CACHE_DIR"] = ""  # The compiler is under test too.
-    device = start_jax(NetworkConfig(), repeatable=False)
+    device = start_jax(NetworkConfig(), repeatable=False, algo=EvalConfig())
 
     import jax
     import numpy as np

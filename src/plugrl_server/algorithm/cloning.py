@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 
 from plugrl_server.policy.base import STATE, Arrays
 from plugrl_server.policy.network import Network, Weights
-from plugrl_server.sharding import by_rows, jit_whole
+from plugrl_server.sharding import jit_on_all, mean_gradient
 
 _ROWS_OF_METRICS = 100
 
@@ -50,13 +49,17 @@ def clone(
     params, moments = weights.params, network.observe(weights.moments, jax.device_put(states))
     adam = optax.flatten(optax.adam(optax.cosine_decay_schedule(rate, steps)))
 
-    def loss(params: Any, inputs: Any, actions: Any, ran: Any, keys: Any) -> jax.Array:
+    def loss(params: Any, batch: Any) -> tuple[jax.Array, jax.Array]:
+        inputs, actions, weight, keys = batch
         features = network.encode(params, network.normalize(moments, inputs))
-        return jnp.mean(network.imitation_loss(params, features, actions, keys), where=ran)
+        losses = (weight * network.imitation_loss(params, features, actions, keys)).mean(1)
+        return losses, losses
 
-    @jit_whole
-    def descend(params: Any, optimizer: Any, *batch: Any) -> tuple[Any, Any, jax.Array]:
-        value, gradient = jax.value_and_grad(loss)(params, *by_rows(batch))
+    @jit_on_all
+    def descend(
+        params: Any, optimizer: Any, inputs: Any, actions: Any, ran: Any, keys: Any
+    ) -> tuple[Any, Any, jax.Array]:
+        gradient, value = mean_gradient(loss, params, (inputs, actions, ran / ran.mean(), keys))
         change, optimizer = adam.update(gradient, optimizer)
         return optax.apply_updates(params, change), optimizer, value
 

@@ -23,6 +23,8 @@ class AlgorithmConfig:
     assigns: ClassVar[bool] = False
     """Whether its learner plans the episodes."""
     usual_hidden_dims: ClassVar[tuple[int, ...] | None] = None
+    shared_products: ClassVar[int] = 0
+    """About how often a gradient step multiplies by a hidden layer, if devices share its rows."""
 
     global_steps: int | None = None
     """Stop after this many transitions. A transition is one chunk of one env."""

@@ -18,7 +18,7 @@ from plugrl_server.policy.layers import Tensors
 from plugrl_server.policy.model import Model
 from plugrl_server.policy.moments import Moments
 from plugrl_server.policy.network import Weights
-from plugrl_server.sharding import by_rows, jit_whole
+from plugrl_server.sharding import by_shares, jit_on_all, mean_gradient
 
 _LOSSES = ("policy_loss", "value_loss", "approx_kl", "clip_fraction", "entropy")
 _APPROX_KL = _LOSSES.index("approx_kl")
@@ -57,9 +57,10 @@ class OnPolicy(Learner):
         # On one flat vector, so that a step is a few kernels rather than a few for each array.
         clip = optax.clip_by_global_norm(config.max_grad_norm)
         self._optimizer = optax.flatten(optax.chain(clip, optax.scale_by_adam(eps=1e-5)))
-        self.state = State(jax.jit(self._optimizer.init)(model.weights.params), Moments.empty(()))
+        optimizer = jit_on_all(self._optimizer.init)(model.weights.params)
+        self.state = State(optimizer, Moments.empty(()))
         self._scale_rewards = RewardScale(config.gamma)
-        self._estimate, self._descend = jax.jit(self.estimate), jit_whole(self.descend)
+        self._estimate, self._descend = jit_on_all(self.estimate), jit_on_all(self.descend)
 
     def prepare(self, params: Tensors, features: jax.Array, notes: Tensors) -> Tensors:
         """Add to the policy's notes what `compare` needs, before any gradient step."""
@@ -114,7 +115,8 @@ class OnPolicy(Learner):
     def _shuffle(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """An epoch's sample numbers, `[calls, gradient steps, samples]`."""
         steps = max(count // self.config.batch_size, 1)
-        rows = rng.permutation(count)[: count - count % steps].astype(np.int32)
+        # Unsigned, which spares XLA the handling of negative indices.
+        rows = rng.permutation(count)[: count - count % steps].astype(np.uint32)
         # On a CPU, XLA differentiates a convolution twenty times more slowly inside a loop.
         return rows.reshape((steps, 1, -1) if self.model.inputs.images else (1, steps, -1))
 
@@ -131,14 +133,18 @@ class OnPolicy(Learner):
     ) -> tuple[Samples, Moments, jax.Array]:
         """What to learn from, the next observation statistics, and the explained variance."""
         config, policy, (params, moments) = self.config, self.policy, weights
+
+        def appraise(rows: tuple[Tensors, Tensors, Tensors]) -> tuple[Any, ...]:
+            features, next_features = (policy.encode_all(params, x) for x in rows[:2])
+            values = policy.value(params, features), policy.value(params, next_features)
+            return *values, self.prepare(params, features, rows[2])
+
         normalized = policy.normalize(moments, observation)
-        features = policy.encode_all(params, normalized)
-        next_features = policy.encode_all(params, policy.normalize(moments, next_observation))
-        value, next_value = policy.value(params, features), policy.value(params, next_features)
+        rows = normalized, policy.normalize(moments, next_observation), notes
+        value, next_value, notes = by_shares(appraise, rows)
         advantage = advantages(
             reward, value, next_value, terminated, after, config.gamma, config.gae_lambda
         )
-        notes = self.prepare(params, features, notes)
         samples = Samples(normalized, notes, steps, value, advantage)
         explained_variance = 1 - advantage.var() / (advantage + value).var()
         return samples, policy.observe(moments, observation), explained_variance
@@ -153,15 +159,20 @@ class OnPolicy(Learner):
     ) -> tuple[Tensors, Any, jax.Array]:
         """A gradient step on each row of `minibatches`. Also returns the loss's mean terms."""
 
+        def loss(params: Tensors, picked: tuple[jax.Array, ...]) -> tuple[jax.Array, Any]:
+            return self.loss(params, jax.tree.map(lambda x: x[picked[0]], samples), *picked[1:])
+
         def gradient_step(carry: tuple[Tensors, Any], picked: jax.Array) -> tuple[Any, jax.Array]:
-            (params, optimizer), (rows, part) = carry, jnp.divmod(by_rows(picked), self.parts)
-            minibatch = by_rows(jax.tree.map(lambda column: column[rows], samples))
-            gradient, terms = jax.grad(self.loss, has_aux=True)(params, minibatch, part)
+            (params, optimizer), (rows, part) = carry, jnp.divmod(picked, self.parts)
+            advantage = samples.advantage[rows]
+            if self.config.norm_adv and len(advantage) > 1:
+                advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+            gradient, terms = mean_gradient(loss, params, (rows, part, advantage))
             direction, optimizer = self._optimizer.update(gradient, optimizer)
             params = {
                 k: x - rates[k.startswith("critic.")] * direction[k] for k, x in params.items()
             }
-            return (params, optimizer), terms
+            return (params, optimizer), jnp.array(terms)
 
         if len(minibatches) == 1:
             (params, optimizer), terms = gradient_step((params, optimizer), minibatches[0])
@@ -170,31 +181,24 @@ class OnPolicy(Learner):
         return params, optimizer, terms.mean(0)
 
     def loss(
-        self, params: Tensors, samples: Samples, part: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
-        """The clipped objective with the critic's error, and the terms named in `_LOSSES`."""
+        self, params: Tensors, samples: Samples, part: jax.Array, advantage: jax.Array
+    ) -> tuple[jax.Array, list[jax.Array]]:
+        """Each sample's clipped objective with the critic's error, and its `_LOSSES`."""
         config, features = self.config, self.policy.encode(params, samples.normalized)
         ran = jnp.arange(self.model.horizon) < samples.steps[:, None]
         log_ratio, weight, entropy = self.compare(params, features, samples.notes, ran, part)
-        ratio, clip = jnp.exp(log_ratio), config.clip_coef
-
-        advantage = samples.advantage
-        if config.norm_adv and len(advantage) > 1:
-            advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
-        advantage = weight * advantage
-        gains = ratio * advantage, ratio.clip(1 - clip, 1 + clip) * advantage
-        policy_loss = -jnp.minimum(*gains).mean()
+        ratio, clip, advantage = jnp.exp(log_ratio), config.clip_coef, weight * advantage
+        policy_loss = -jnp.minimum(ratio * advantage, ratio.clip(1 - clip, 1 + clip) * advantage)
 
         value, target = self.policy.value(params, features), samples.value + samples.advantage
         error = jnp.square(value - target)
         if config.clip_vloss:
             clipped = samples.value + (value - samples.value).clip(-clip, clip)
             error = jnp.maximum(error, jnp.square(clipped - target))
-        value_loss = 0.5 * error.mean()
+        value_loss = 0.5 * error
 
         total = policy_loss + config.vf_coef * value_loss
-        approx_kl, clip_fraction = (ratio - 1 - log_ratio).mean(), (abs(ratio - 1) > clip).mean()
-        terms = [policy_loss, value_loss, approx_kl, clip_fraction]
+        terms = [policy_loss, value_loss, ratio - 1 - log_ratio, 1.0 * (abs(ratio - 1) > clip)]
         if entropy is None:
-            return total, jnp.array(terms)
-        return total - config.ent_coef * entropy.mean(), jnp.array([*terms, entropy.mean()])
+            return total, terms
+        return total - config.ent_coef * entropy, [*terms, entropy]

@@ -13,6 +13,8 @@ from plugrl_server.registry import register_algorithm
 
 @dataclass
 class OnPolicyConfig(TrainingConfig):
+    shared_products: ClassVar[int] = 6
+
     train_itrs: int | None = None
     """Stop after this many updates instead."""
     buffer_size: int = 2048
@@ -108,6 +110,7 @@ class FPOConfig(OnPolicyConfig):
     """Flow policy optimisation."""
 
     policy_class: ClassVar[type[PolicyConfig]] = FlowConfig
+    shared_products: ClassVar[int] = 27
 
     samples_per_action: int = 8
     """Pairs of noise and time over which an action's flow-matching loss is averaged."""

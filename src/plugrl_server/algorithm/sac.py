@@ -23,7 +23,7 @@ from plugrl_server.policy.layers import Tensors
 from plugrl_server.policy.model import Model
 from plugrl_server.policy.moments import Moments
 from plugrl_server.policy.network import Weights, normal
-from plugrl_server.sharding import by_rows, jit_whole
+from plugrl_server.sharding import everywhere, jit_on_all, mean_gradient
 
 _BLOCK = 64
 """Gradient steps in one call."""
@@ -47,7 +47,7 @@ class SoftUpdate:
         self.replay = Replay(config.buffer_size, model.inputs.state_size, self._size)
         rates = config.critic_learning_rate, config.learning_rate, config.critic_learning_rate
         self._optimizers = [optax.adam(rate) for rate in rates]
-        self._block = jit_whole(self._run_block)
+        self._block = jit_on_all(self._run_block)
 
     def init(self, params: Tensors) -> State:
         (actor, critics), log_alpha = (
@@ -56,7 +56,7 @@ class SoftUpdate:
         )
         pairs = zip(self._optimizers, (critics, actor, log_alpha), strict=True)
         optimizers: Any = tuple(jax.jit(optimizer.init)(x) for optimizer, x in pairs)
-        return State(critics, log_alpha, optimizers, np.int32(0))
+        return everywhere(State(critics, log_alpha, optimizers, np.int32(0)))
 
     def __call__(
         self, weights: Weights, state: State, count: int, rng: np.random.Generator
@@ -83,13 +83,13 @@ class SoftUpdate:
         noise = normal(keys.ravel(), 2, self._size).reshape(*keys.shape, 2, -1)
 
         def step(index: jax.Array, carry: Any) -> Any:
-            batch = self.replay.split(by_rows(rows[index]))
+            batch = self.replay.split(rows[index])
             seen = [
                 self._policy.normalize(moments, {STATE: x})[STATE]
                 for x in (batch.state, batch.next_state)
             ]
             batch = batch._replace(state=seen[0], next_state=seen[1])
-            params, state, terms = self.step(carry[0], carry[1], batch, by_rows(noise[index]))
+            params, state, terms = self.step(carry[0], carry[1], batch, noise[index])
             return params, state, carry[2] + terms / steps
 
         return jax.lax.fori_loop(0, steps, step, (params, state, jnp.zeros(len(_METRICS))))
@@ -109,7 +109,6 @@ class SoftUpdate:
         policy: Any = self._policy
         (actor, critics), alpha = split(params), jnp.exp(state.log_alpha)
         optimizers: list[Any] = []
-        y = self.target(actor, state, batch, noise[:, 0])
 
         def descend(x: Any, gradient: Any) -> Any:
             index = len(optimizers)
@@ -117,17 +116,19 @@ class SoftUpdate:
             optimizers.append(optimizer)
             return optax.apply_updates(x, change)
 
-        def critic_loss(critics: Tensors) -> jax.Array:
-            return jnp.square(policy.q_values(critics, batch.state, batch.action) - y).mean(1).sum()
+        def critic_loss(critics: Tensors, rows: Any) -> tuple[jax.Array, jax.Array]:
+            (batch, _), y = rows, self.target(actor, state, *rows)
+            loss = jnp.square(policy.q_values(critics, batch.state, batch.action) - y).sum(0)
+            return loss, loss
 
-        def actor_loss(actor: Tensors) -> tuple[jax.Array, jax.Array]:
-            action, log_prob = policy.sample(actor, batch.state, noise[:, 1])
-            value = policy.q_values(critics, batch.state, action).min(0)
-            return (alpha * log_prob - value).mean(), -log_prob.mean()
+        def actor_loss(actor: Tensors, rows: Any) -> tuple[jax.Array, Any]:
+            action, log_prob = policy.sample(actor, *rows)
+            loss = alpha * log_prob - policy.q_values(critics, rows[0], action).min(0)
+            return loss, (loss, -log_prob)
 
-        q_loss, gradient = jax.value_and_grad(critic_loss)(critics)
+        gradient, q_loss = mean_gradient(critic_loss, critics, (batch, noise[:, 0]))
         critics = descend(critics, gradient)
-        (loss, entropy), gradient = jax.value_and_grad(actor_loss, has_aux=True)(actor)
+        gradient, (loss, entropy) = mean_gradient(actor_loss, actor, (batch.state, noise[:, 1]))
         actor = descend(actor, gradient)
         log_alpha = descend(state.log_alpha, alpha * (entropy + self._size))
         target = optax.incremental_update(critics, state.target, self._config.tau)

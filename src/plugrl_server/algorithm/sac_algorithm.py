@@ -46,6 +46,8 @@ class OffPolicyConfig(TrainingConfig):
 class SACConfig(OffPolicyConfig):
     """Soft actor-critic."""
 
+    shared_products: ClassVar[int] = 16
+
     learning_starts: int = 5000
     """Transitions before the first gradient step, with random actions unless from a checkpoint."""
     train_freq: int = 64

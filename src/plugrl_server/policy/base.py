@@ -14,7 +14,7 @@ from plugrl_protocol.spaces import ActionSpace
 Arrays = dict[str, np.ndarray]
 STATE = "state"
 ENV, START, TICKET = "env", "start", "ticket"
-"""A number for the env, whether its episode has just begun, and that episode's ticket or -1."""
+"""A number for the env, whether its episode has just begun, and that episode's ticket."""
 _FLOAT32 = np.dtype(np.float32)
 
 
@@ -108,7 +108,9 @@ class Actor:
     row_bytes: int
     """Of one env's inputs or its chunk, whichever is larger."""
     knows_rows = False
-    """Whether its inputs should also say who each row is, under `ENV`, `START` and `TICKET`."""
+    """Whether its inputs should also say who each row is, under `ENV` and `START`."""
+    knows_tickets = False
+    """The same for `TICKET`."""
     is_stateful = False
 
     def act(self, inputs: Arrays, keys: np.ndarray) -> tuple[np.ndarray, Arrays]:

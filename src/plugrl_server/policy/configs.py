@@ -129,7 +129,7 @@ class NetworkConfig(PolicyConfig):
     deterministic: bool = False
     """Act without noise instead of sampling."""
     cpu_threads: int | None = None
-    """Threads for JAX on the CPU. By default half of the cores, or all for large updates."""
+    """Threads for JAX on the CPU. By default as suits the size of a gradient step."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -143,16 +143,10 @@ class NetworkConfig(PolicyConfig):
 
         return ActorCritic(spec)
 
-    def has_large_updates(self, algo: "AlgorithmConfig") -> bool:
-        """Whether a layer's work in a gradient step is worth handing to more threads."""
-        width = max(self.hidden_dims or algo.usual_hidden_dims or self.usual_hidden_dims or (64,))
-        rows = getattr(algo, "batch_size", 0)
-        return bool(rows and self.image_keys) or rows * width**2 >= 2**22
-
     def start(self, occasion: Occasion) -> Policy:
         from plugrl_server.device import start_jax
 
-        device = start_jax(self, occasion.is_repeatable, self.has_large_updates(occasion.algo))
+        device = start_jax(self, occasion.is_repeatable, occasion.algo)
 
         from plugrl_server.policy.network_source import NetworkPolicy
 

@@ -1,5 +1,6 @@
 """Many sets of an actor's weights, acting in one call: each row with those of its own member."""
 
+import functools
 from typing import Any
 
 import jax
@@ -12,7 +13,7 @@ from plugrl_server.policy.layers import Tensors
 from plugrl_server.policy.model import Model, padded
 from plugrl_server.policy.moments import Moments
 from plugrl_server.policy.network import Weights
-from plugrl_server.sharding import everywhere, on_each
+from plugrl_server.sharding import by_shares, everywhere, jit_on_all
 
 _SMALL_MEMBER = 1024
 
@@ -20,7 +21,7 @@ _SMALL_MEMBER = 1024
 class Population(Actor):
     """A member is a flat vector of the actor's layers."""
 
-    knows_rows = True
+    knows_tickets = True
 
     def __init__(self, model: Model, repeats: int, notes_actions: bool) -> None:
         """Each member plays `repeats` tickets in a row."""
@@ -46,11 +47,12 @@ class Population(Actor):
             return jax.lax.map(row, rows, batch_size=tile or len(rows[0]))
 
         def act(acting: Any, inputs: Tensors, keys: jax.Array) -> tuple[jax.Array, Tensors]:
-            chunk, notes = on_each(share)(acting, (inputs[JOB] // repeats, inputs[STATE], keys))
+            rows = inputs[JOB] // repeats, inputs[STATE], keys
+            chunk, notes = by_shares(functools.partial(share, acting), rows)
             noted = {"action": notes["action"][:, 0]} if notes_actions else {}
             return chunk[:, 0].swapaxes(0, 1), noted
 
-        self._act = jax.jit(act)
+        self._act = jit_on_all(act)
 
     @staticmethod
     def flatten(params: Tensors) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from plugrl_protocol.rows import all_of, any_of, grown
+from plugrl_protocol.rows import any_of, grown
 from plugrl_protocol.spaces import Announcement
 from plugrl_server.algorithm.base import Transitions
 from plugrl_server.algorithm.generation import JOB, Generation
@@ -11,8 +11,6 @@ from plugrl_server.policy.base import STATE
 Source = tuple[int, int]
 """A process and one of its groups."""
 _ANYONE = (0, 0)
-_UNSUMMED_BYTES, _PART_BYTES = 2**16, 2**9
-"""Summing many messages at once is quicker. Each weighs a little, however few its states."""
 
 
 class Buffer:
@@ -44,6 +42,9 @@ class Buffer:
         self._counts[source] += len(transitions)
         if self._counts[source] >= self._quotas.get(source, 0):
             self._review()
+
+    def settle(self) -> None:
+        """Do what `add` has put off until the clients have their answers."""
 
     def take(self) -> Transitions:
         taken = []
@@ -115,49 +116,43 @@ class GenerationBuffer(Buffer):
     def __init__(self, keeps_transitions: bool) -> None:
         super().__init__()
         self._keeps_transitions = keeps_transitions
+        self._unsummed: list[Transitions] = []
+        self._kept: list[Transitions] = []
 
     def expect(self, size: int) -> None:
         """`size` counts jobs, which the notes of the transitions name."""
         self._players, self._unfinished, self.is_full = np.full(size, -1), size, False
         self._sums = np.zeros((0, size))
         """Of rewards, env steps, transitions, states and their squares."""
-        self._unsummed: list[Transitions] = []
-        self._kept: list[Transitions] = []
-        self._bytes = 0
+        self._unsummed, self._kept = [], []
 
     def add(self, source: Source, transitions: Transitions) -> None:
-        if self._bytes > _UNSUMMED_BYTES:
-            self._sum_up()
         self._unsummed.append(transitions)
-        self._bytes += transitions.observation[STATE].nbytes + _PART_BYTES
         if any_of(ended := transitions.terminated | transitions.truncated):
             self._unfinished -= int(np.count_nonzero(ended))
             self.is_full = not self._unfinished
 
+    def settle(self) -> None:
+        for batch in self._unsummed:
+            jobs, states = batch.notes[JOB].astype(np.intp), batch.observation[STATE].T
+            terms = np.ones((3 + 2 * len(states), len(jobs)))
+            terms[0], terms[1], terms[3 : 3 + len(states)] = batch.reward, batch.steps, states
+            np.square(terms[3 : 3 + len(states)], terms[3 + len(states) :])
+            self._sums = grown(self._sums, len(terms))
+            if any_of(is_new := self._players.take(jobs) != batch.slot):
+                # What a lost client played of a job no longer counts.
+                self._players[jobs], self._sums[:, jobs[is_new]] = batch.slot, 0
+            self._sums[:, jobs] = self._sums.take(jobs, 1) + terms
+        self._kept += self._unsummed * self._keeps_transitions
+        self._unsummed.clear()
+
     def take(self) -> Generation:  # type: ignore[override]
-        self._sum_up()
+        self.settle()
         returns, lengths, counts = self._sums[:3]
         mean, square = np.split(self._sums[3:].sum(1) / (count := int(counts.sum())), 2)
         variance, kept = np.maximum(square - mean * mean, 0), None
         if self._keeps_transitions:
-            kept, self._kept = self._valid(Transitions.combine(self._kept)), []
-            kept = kept[np.argsort(kept.notes[JOB], kind="stable")]
+            kept, self._kept = Transitions.combine(self._kept), []
+            valid = (self._players[jobs := kept.notes[JOB]] == kept.slot).nonzero()[0]
+            kept = kept[valid[np.argsort(jobs[valid], kind="stable")]]
         return Generation(returns, lengths, count, mean, variance, kept)
-
-    def _sum_up(self) -> None:
-        batch, self._unsummed, self._bytes = Transitions.combine(self._unsummed), [], 0
-        earlier = self._players.copy()
-        self._players[batch.notes[JOB]] = batch.slot  # The last to play a job stays.
-        batch = self._valid(batch)
-        states = batch.observation[STATE].T.astype(float, order="C")
-        terms = np.vstack([batch.reward, batch.steps, np.ones(len(batch)), states, states * states])
-        self._sums = sums = grown(self._sums, len(terms))
-        sums[:, self._players != earlier] = 0
-        places = np.arange(0, sums.size, len(earlier))[:, None] + batch.notes[JOB]
-        np.add.at(sums.ravel(), places.ravel(), terms.ravel())  # In order, wherever batches end.
-        self._kept += [batch] * self._keeps_transitions
-
-    def _valid(self, batch: Transitions) -> Transitions:
-        """Without what clients played of their jobs before they were lost."""
-        is_valid = self._players.take(batch.notes[JOB]) == batch.slot
-        return batch if all_of(is_valid) else batch[is_valid]

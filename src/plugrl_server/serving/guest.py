@@ -5,11 +5,10 @@ import numpy as np
 from plugrl_protocol.observation import Observation
 from plugrl_protocol.rows import MAX_ENVS, Rows
 from plugrl_protocol.seeds import KEY_STRIDE
-from plugrl_server.policy.base import ENV, START, TICKET, Actor, Arrays
+from plugrl_server.policy.base import ENV, START, Actor, Arrays
 from plugrl_server.policy.callables import WholeInputs
 
 ONE_ROW = Rows.span(0, 1)
-_NO_TICKET = np.array([-1])
 
 
 class Guest:
@@ -35,7 +34,7 @@ class Guest:
         seen = actor.inputs.select(observation)
         self._inputs = {name: np.atleast_1d(x) for name, x in seen.items()}
         if actor.knows_rows:
-            self._inputs |= {ENV: self.envs, START: np.array([self._is_new]), TICKET: _NO_TICKET}
+            self._inputs |= {ENV: self.envs, START: np.array([self._is_new])}
         self.is_stepping = False
 
     def inputs(self, rows: Rows) -> tuple[Arrays, np.ndarray]:

@@ -44,6 +44,7 @@ class Server(Host[Client]):
                 run.update()
             if self._requests and not run.is_finished:
                 self._answer()
+            run.buffer.settle()
 
     def _metadata(self) -> dict[str, Any]:
         return self._run.metadata()

@@ -15,6 +15,7 @@ from plugrl_server.policy.base import ENV, START, STATE, TICKET, Actor, Arrays
 from plugrl_server.serving.episodes import Episodes, OwnSums
 
 _FLOAT32 = np.dtype(np.float32)
+_UNKNOWN = np.zeros(0, np.float32)
 _BOOKKEEPING_BYTES = 32
 _LARGEST = np.array(1e15, np.float32)
 
@@ -44,6 +45,8 @@ class Session:
         self._first_slot, self._episodes, self._collects = number * MAX_ENVS, episodes, collects
         self._observations: Arrays = {}
         self._notes: Arrays = {}
+        self._begun: dict[int, tuple[bytes, Transitions]] = {}
+        """The slots that each group is stepping, and their unfinished transitions."""
         self._keys = np.zeros(0, np.uint32)
         self._is_new = np.zeros(0, bool)
         self._idle: dict[int, np.ndarray] = {}
@@ -55,7 +58,7 @@ class Session:
 
     @property
     def held_bytes(self) -> int:
-        return len(self._keys) * (self.actor.row_bytes + _BOOKKEEPING_BYTES)
+        return len(self._keys) * (self.actor.row_bytes + _BOOKKEEPING_BYTES) * (1 + self._collects)
 
     @property
     def is_stepping(self) -> bool:
@@ -128,8 +131,10 @@ class Session:
         at = rows.at
         inputs = {name: table[at] for name, table in self._observations.items()}
         if self.actor.knows_rows:
-            inputs[ENV], inputs[TICKET] = rows.ids + self._first_slot, self._tickets[at] - 1
+            inputs[ENV] = rows.ids + self._first_slot
             inputs[START], self._is_new[at] = self._is_new[at].copy(), False
+        if self.actor.knows_tickets:
+            inputs[TICKET] = self._tickets[at] - 1
         return inputs, self._keys[at]
 
     def acted(self, group: int, rows: Rows, notes: Arrays) -> None:
@@ -137,6 +142,18 @@ class Session:
         if notes:
             self._store(self._notes, rows.at, notes)
         self._keys[rows.at] += KEY_STRIDE
+        if self._collects and rows.count:  # Now, while the envs step, nobody waits for this.
+            self._begun[group] = rows.ids.tobytes(), self._begin(rows)
+
+    def _begin(self, rows: Rows) -> Transitions:
+        """What is known before feedback, as if every chunk ran whole and ended nothing."""
+        observation, notes = (
+            {name: table.take(rows.ids, 0) for name, table in tables.items()}
+            for tables in (self._observations, self._notes)
+        )
+        steps, never = np.full(rows.count, self.actor.horizon, np.int32), np.zeros(rows.count, bool)
+        slot = rows.ids + self._first_slot
+        return Transitions(observation, notes, _UNKNOWN, {}, never, never, steps, slot)
 
     def feedback(self, feedback: Feedback) -> tuple[int, Transitions | None]:
         """Returns the env steps that ran, and the transitions if an algorithm takes them."""
@@ -159,15 +176,15 @@ class Session:
             raise ProtocolError(f"a chunk must run from 1 to {horizon} steps")
         transitions = None
         if self._collects:
-            transitions = Transitions(
-                {name: table.take(rows.ids, 0) for name, table in self._observations.items()},
-                {name: table.take(rows.ids, 0) for name, table in self._notes.items()},
-                rewards,
-                seen,
-                *feedback.flags(),
-                np.full(rows.count, steps, np.int32),
-                rows.ids + self._first_slot,
-            )
+            slots, transitions = self._begun.pop(feedback.group, (None, None))
+            if transitions is None or slots != rows.ids.tobytes():
+                self._begun.clear()  # These rows may be among any group's.
+                transitions = self._begin(rows)
+            transitions.reward, transitions.next_observation = rewards, seen
+            if feedback.endings is not None:
+                transitions.terminated, transitions.truncated = feedback.flags()
+            if fewest < horizon:
+                transitions.steps[:] = steps
         self._store(self._observations, rows.at, seen)
         if self._own_sums is not None:
             self._own_sums.add(feedback, horizon)

@@ -1,7 +1,6 @@
 """Worked examples of the evolutionary algorithms, and of what they stand on."""
 
 import tracemalloc
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -193,7 +192,7 @@ def test_a_generation_is_its_whole_episodes_in_any_order_and_after_any_losses(le
     rng = np.random.default_rng(0)
     episodes = [np.exp(rng.normal(0, 5, (n, 3))).astype(np.float32) for n in lengths]
 
-    def gather(choose, losses, cut):
+    def gather(choose, losses):
         buffer, count = GenerationBuffer(keeps_transitions=True), len(lengths)
         buffer.expect(count)
         done, slots = [0] * count, list(range(count))
@@ -204,13 +203,14 @@ def test_a_generation_is_its_whole_episodes_in_any_order_and_after_any_losses(le
                 done[job], slots[job], losses = 0, max(slots) + 1, losses - 1
             row, done[job] = episodes[job][done[job]], done[job] + 1
             ended = done[job] == lengths[job]
-            with mock.patch("plugrl_server.serving.buffer._UNSUMMED_BYTES", cut):
-                buffer.add((0, 0), played([job], [slots[job]], [row[1:]], row[:1], [ended]))
+            buffer.add((0, 0), played([job], [slots[job]], [row[1:]], row[:1], [ended]))
+            if choose([False, True]):
+                buffer.settle()
         assert buffer.is_full
         return buffer.take()
 
-    plain, rows = gather(min, 0, 10**9), np.concatenate(episodes)
-    shuffled = gather(random.choice, 3, random.randrange(3000))
+    plain, rows = gather(min, 0), np.concatenate(episodes)
+    shuffled = gather(random.choice, 3)
     for name in "returns", "lengths", "mean", "variance":
         assert (getattr(plain, name) == getattr(shuffled, name)).all()
     assert (shuffled.transitions.reward == rows[:, 0]).all() and len(shuffled) == len(rows)
@@ -226,6 +226,7 @@ def test_long_episodes_take_no_more_memory_than_short_ones():
     tracemalloc.start()
     for step in range(500):  # 12 MB of states.
         buffer.add((0, 0), played(jobs, jobs, np.ones((64, 100)), jobs, [step == 499] * 64))
+        buffer.settle()
     returns, (_, peak) = buffer.take().returns, tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 2e6 and (returns == 500 * jobs).all()

@@ -78,11 +78,11 @@ def test_worked_loss():
     def loss(config):
         ppo, _ = learner(config, horizon=2)
         ppo.policy, notes = Fixed(), {"action": None, "log_prob": np.zeros((2, 2))}
-        return ppo.loss(
-            None, Samples(None, notes, np.ones(2), np.zeros(2), np.array([2.0, 1.0])), 0
-        )
+        samples = Samples(None, notes, np.ones(2), np.zeros(2), np.array([2.0, 1.0]))
+        total, terms = ppo.loss(None, samples, 0, samples.advantage)
+        return np.mean(total), np.mean(terms, axis=1)
 
-    total, terms = loss(config := replace(CONFIG, norm_adv=False, ent_coef=0.1))
+    total, terms = loss(config := replace(CONFIG, ent_coef=0.1))
     # The ratios are 1.5, clipped to 1.2, and 0.5. The second action of each chunk never ran.
     policy_loss, approx_kl = -(1.2 * 2 + 0.5 * 1) / 2, -np.log(0.75) / 2
     np.testing.assert_allclose(terms, [policy_loss, 0.5, approx_kl, 1, 0.25], rtol=1e-6)
