@@ -1,14 +1,13 @@
 """What recording costs in throughput and in memory.
 
-uv run --extra classic --extra mujoco --extra server --extra video python benchmarks/recording.py
+uv run --extra all --group bench python benchmarks/recording.py
 """
 
 import argparse
 import statistics
-import subprocess
-import time
 
-from commands import ENVIRONMENT, serving
+from commands import serving
+from memory import watch
 
 HOPPERS = "mujoco-v1 --env.name Hopper-v5 --num-envs 64 --num-episodes 2000 --runner.seed 0"
 FILMS = {
@@ -39,19 +38,10 @@ def throughput(pairs):
 
 
 def memory(name, args):
-    """The resident memory of the client and its worker, without that of the worker's encoders."""
-    sizes, quiet = [], {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with serving("dummy-policy") as client:
-        command = client.command(f"{args} --recorder.record-video")
-        with subprocess.Popen(command, cwd=client.folder, env=ENVIRONMENT, **quiet) as process:
-            while process.poll() is None:
-                both = f"ps -o rss= -p {process.pid} --ppid {process.pid}".split()
-                sizes.append(sum(map(int, subprocess.check_output(both).split())) / 1024)
-                time.sleep(0.2)
-        assert process.returncode == 0 and not client.summary()["recording_errors"]
-    step = len(sizes) / 4
-    peaks = [max(sizes[int(step * part) : int(step * (part + 1))]) for part in range(4)]
-    print(f"{name}: peak MiB by quarter of the run: {', '.join(f'{x:.0f}' for x in peaks)}")
+        peaks = watch(client.command(f"{args} --recorder.record-video"), client.folder)
+        assert not client.summary()["recording_errors"]
+    print(f"{name}: peak MiB by quarter of the run: {peaks}")
 
 
 if __name__ == "__main__":

@@ -13,10 +13,9 @@ import statistics
 import sys
 import tempfile
 from dataclasses import replace
-from itertools import pairwise
 from pathlib import Path
 
-from commands import BIN, run
+from commands import BIN, run, steady_speed
 from sb3_peers import Training
 
 from plugrl_protocol.common.processes import usable_cores
@@ -32,19 +31,11 @@ def plugrl(task, steps, flags):
     lengths = ["--algo.learning-starts", STARTS, "--algo.global-steps", WARM_UP + steps]
     with tempfile.TemporaryDirectory() as folder:
         run([*command, *lengths, *flags], folder)
-        server, client, *rows = (
-            json.loads(text)
-            for text in [
-                Path(folder, "runs/x/server_config.json").read_text(),
-                Path(folder, "runs/x/client_config.json").read_text(),
-                *Path(folder, "runs/x/metrics.jsonl").read_text().splitlines(),
-            ]
+        speed = steady_speed(Path(folder, "runs/x"), after=WARM_UP)
+        server, client = (
+            json.loads(Path(folder, f"runs/x/{side}_config.json").read_text())
+            for side in ("server", "client")
         )
-    rows = [row for row in rows if row["step"] >= WARM_UP]
-    seconds = sum(
-        (row["env_steps"] - before["env_steps"]) / row["time/env_steps_per_second"]
-        for before, row in pairwise(rows)
-    )
     algo, policy = server["settings"]["algo"], server["settings"]["policy"]
     envs = client["settings"]["num_envs"] * client["settings"]["num_procs"]
     settings = {key: algo[key] for key in ("batch_size", "buffer_size", "learning_starts", "tau")}
@@ -54,7 +45,7 @@ def plugrl(task, steps, flags):
         "gradient_steps": round(train_freq * envs * algo["update_ratio"]),
     }
     peer = Training("sbx", "SAC", task, envs, WARM_UP, steps, settings)
-    return (rows[-1]["step"] - rows[0]["step"]) / seconds, peer
+    return speed, peer
 
 
 def rarer(job, factor):

@@ -4,18 +4,13 @@ uv run --extra classic --extra server --group bench python benchmarks/sweep.py
 """
 
 import argparse
-import contextlib
-import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 import connections
 import numpy as np
-import psutil
-from commands import BIN, ENVIRONMENT, row_seconds, serving
-
-QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+from commands import BIN, row_seconds, serving
+from memory import watch
 
 
 def show(name, speeds):
@@ -35,7 +30,7 @@ def cartpole(client, envs, chunk=1):
 
 def envs():
     with serving("categorical-policy") as client:
-        sizes = [1, 3, 16, 65, 256, 1023, 1025, 4096, 16_384]
+        sizes = [1, 3, 16, 65, 256, 1023, 1025, 4096, 4100, 16_384]
         show("Envs", {size: cartpole(client, size) for size in sizes})
 
 
@@ -53,19 +48,6 @@ def clients():
         with serving("categorical-policy") as client:
             speeds[count] = max(connections.speeds(client.port, count, 8, 1).sum() for _ in "12")
     show("Clients of 8 envs", speeds)
-
-
-def watch(command, folder):
-    """The peak memory of the command's processes in each quarter. Shared pages count once."""
-    sizes = []
-    with subprocess.Popen(command, cwd=folder, env=ENVIRONMENT, **QUIET) as process:
-        while process.poll() is None:
-            with contextlib.suppress(psutil.Error):
-                each = [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
-                sizes.append(sum(x.memory_full_info().pss for x in each) / 2**20)
-            time.sleep(0.25)
-    assert process.returncode == 0
-    return ", ".join(f"{part.max():.0f}" for part in np.array_split(np.array(sizes), 4))
 
 
 def length():

@@ -67,9 +67,14 @@ class Model(Actor):
 def padded(
     act: Callable[..., Any], leaves: Any, inputs: Arrays, keys: np.ndarray, least: int = 1
 ) -> tuple[np.ndarray, Arrays]:
-    """Each size compiles once, so batches are padded to a power of two times `least`."""
+    """Each size compiles once, so batches are padded to a power of two times `least`.
+
+    Large ones stop at up to three sizes in between, as their time goes by their rows.
+    """
     count = len(keys)
-    if (size := least << ((count - 1) // least).bit_length()) != count:
+    if (size := least << ((count - 1) // least).bit_length()) > _TILE_ROWS:
+        size = count + -count % max(size // 8, _TILE_ROWS)
+    if size != count:
         inputs, keys = {name: grown(x, size) for name, x in inputs.items()}, grown(keys, size)
     chunk, notes = act(leaves, inputs, keys)
     chunk = np.asarray(chunk)
