@@ -69,7 +69,7 @@ def measure(case, device, act_sizes, update_sizes):
 
     acts = [n / seconds(functools.partial(model.act, *rows(n)), 0.3) for n in act_sizes]
     device = started.metadata()["device"]
-    most = np.inf if case != "cnn" else 0 if device == "cpu" else MOST_IMAGES // MINIBATCHES
+    most = np.inf if case != "cnn" else 0 if "cpu" in device else MOST_IMAGES // MINIBATCHES
     updates = [update(size) if size <= most else None for size in update_sizes]
     cells = [f"{x:,.0f}" if x else "" for x in acts + updates]
     print(f"| {case} | {device} | {' | '.join(cells)} |", flush=True)

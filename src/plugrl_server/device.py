@@ -1,5 +1,6 @@
 """Starts JAX on the right device, with the settings that serving needs."""
 
+import contextlib
 import logging
 import logging.handlers
 import os
@@ -7,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from plugrl_protocol.common.processes import usable_cores
+from plugrl_protocol.common.processes import exported, usable_cores
 from plugrl_protocol.errors import PlugRLError, missing_extra
 from plugrl_server import diagnosis
 from plugrl_server.algorithm.configs import AlgorithmConfig
@@ -38,7 +39,7 @@ def reserve_no_memory() -> None:
 
 
 def cpu_layout(config: NetworkConfig, algo: AlgorithmConfig) -> tuple[int, int]:
-    """The devices that JAX should make of the CPU, and the threads that they have together.
+    """The devices that JAX should make of the CPU, and the threads that split an operation.
 
     Threads split each matrix product, which pays only for large ones. For those of middle size,
     two devices do better, as each takes half of the rows through a whole gradient step.
@@ -61,11 +62,9 @@ def start_jax(config: NetworkConfig, repeatable: bool, algo: AlgorithmConfig) ->
     cpu_devices, threads = cpu_layout(config, algo)
     flags = [
         "--xla_cpu_prefer_vector_width=512",
-        f"--xla_force_host_platform_device_count={cpu_devices}",
         *["--xla_gpu_deterministic_ops=true"] * repeatable,
     ]
     os.environ["XLA_FLAGS"] = " ".join([*flags, os.getenv("XLA_FLAGS", "")])
-    os.environ["PJRT_NPROC"] = str(threads)
 
     diagnosis.check_versions(with_cuda=config.device != "cpu")
     try:
@@ -81,10 +80,15 @@ def start_jax(config: NetworkConfig, repeatable: bool, algo: AlgorithmConfig) ->
         jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
     if config.device == "cpu":
         jax.config.update("jax_platforms", "cpu")
-    device = _open_device(config.device)
+    is_chosen = "device_count" in os.environ["XLA_FLAGS"] or "JAX_NUM_CPU_DEVICES" in os.environ
+    if splits := cpu_devices > 1 and not is_chosen:
+        with contextlib.suppress(RuntimeError):  # A plugin has started JAX, which will do too.
+            jax.config.update("jax_num_cpu_devices", cpu_devices)
+    with exported({"PJRT_NPROC": str(threads)}):
+        device = _open_device(config.device)
     is_cpu, count = device.platform == "cpu", jax.local_device_count()
     name = "cpu" if is_cpu else f"{device.platform} ({device.device_kind})"
-    return name if count == (cpu_devices if is_cpu else 1) else f"{count} x {name}"
+    return name if count == 1 or (is_cpu and splits) else f"{count} x {name}"
 
 
 def _open_device(wanted: str) -> Any:

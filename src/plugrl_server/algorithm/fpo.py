@@ -20,7 +20,7 @@ class FPO(OnPolicy):
     def prepare(self, params: Tensors, features: jax.Array, notes: Tensors) -> Tensors:
         noise, time = self.policy.draw_pairs(notes["key"], self.config.samples_per_action)
         loss = self.policy.matching_loss(params, features, notes["action"], noise, time)
-        return {"action": notes["action"], "noise": noise, "time": time, "loss": loss}
+        return {"noise": noise, "time": time, "loss": loss}
 
     def compare(
         self, params: Tensors, features: jax.Array, notes: Tensors, ran: jax.Array, part: jax.Array

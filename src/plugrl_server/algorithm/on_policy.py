@@ -63,8 +63,8 @@ class OnPolicy(Learner):
         self._estimate, self._descend = jit_on_all(self.estimate), jit_on_all(self.descend)
 
     def prepare(self, params: Tensors, features: jax.Array, notes: Tensors) -> Tensors:
-        """Add to the policy's notes what `compare` needs, before any gradient step."""
-        return notes
+        """What `compare` needs besides the policy's notes, from before any gradient step."""
+        return {}
 
     def compare(
         self, params: Tensors, features: jax.Array, notes: Tensors, ran: jax.Array, part: jax.Array
@@ -141,11 +141,11 @@ class OnPolicy(Learner):
 
         normalized = policy.normalize(moments, observation)
         rows = normalized, policy.normalize(moments, next_observation), notes
-        value, next_value, notes = by_shares(appraise, rows)
+        value, next_value, prepared = by_shares(appraise, rows)
         advantage = advantages(
             reward, value, next_value, terminated, after, config.gamma, config.gae_lambda
         )
-        samples = Samples(normalized, notes, steps, value, advantage)
+        samples = Samples(normalized, notes | prepared, steps, value, advantage)
         explained_variance = 1 - advantage.var() / (advantage + value).var()
         return samples, policy.observe(moments, observation), explained_variance
 

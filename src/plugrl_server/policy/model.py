@@ -69,7 +69,7 @@ def padded(
 ) -> tuple[np.ndarray, Arrays]:
     """Each size compiles once, so batches are padded to a power of two times `least`.
 
-    Large ones stop at up to three sizes in between, as their time goes by their rows.
+    Large ones, whose time goes by their rows, stop sooner at a whole number of tiles.
     """
     count = len(keys)
     if (size := least << ((count - 1) // least).bit_length()) > _TILE_ROWS:

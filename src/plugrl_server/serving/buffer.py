@@ -11,6 +11,8 @@ from plugrl_server.policy.base import STATE
 Source = tuple[int, int]
 """A process and one of its groups."""
 _ANYONE = (0, 0)
+_MOST_LOOSE = 64
+"""Messages that are kept before they are joined. Each weighs 2 KB, however few its rows."""
 
 
 class Buffer:
@@ -118,13 +120,14 @@ class GenerationBuffer(Buffer):
         self._keeps_transitions = keeps_transitions
         self._unsummed: list[Transitions] = []
         self._kept: list[Transitions] = []
+        self._loose: list[Transitions] = []
 
     def expect(self, size: int) -> None:
         """`size` counts jobs, which the notes of the transitions name."""
         self._players, self._unfinished, self.is_full = np.full(size, -1), size, False
         self._sums = np.zeros((0, size))
         """Of rewards, env steps, transitions, states and their squares."""
-        self._unsummed, self._kept = [], []
+        self._unsummed, self._kept, self._loose = [], [], []
 
     def add(self, source: Source, transitions: Transitions) -> None:
         self._unsummed.append(transitions)
@@ -143,7 +146,10 @@ class GenerationBuffer(Buffer):
                 # What a lost client played of a job no longer counts.
                 self._players[jobs], self._sums[:, jobs[is_new]] = batch.slot, 0
             self._sums[:, jobs] = self._sums.take(jobs, 1) + terms
-        self._kept += self._unsummed * self._keeps_transitions
+        self._loose += self._unsummed * self._keeps_transitions
+        if len(self._loose) >= _MOST_LOOSE:
+            self._kept.append(Transitions.combine(self._loose))
+            self._loose.clear()
         self._unsummed.clear()
 
     def take(self) -> Generation:  # type: ignore[override]
@@ -152,7 +158,7 @@ class GenerationBuffer(Buffer):
         mean, square = np.split(self._sums[3:].sum(1) / (count := int(counts.sum())), 2)
         variance, kept = np.maximum(square - mean * mean, 0), None
         if self._keeps_transitions:
-            kept, self._kept = Transitions.combine(self._kept), []
+            kept, self._kept, self._loose = Transitions.combine(self._kept + self._loose), [], []
             valid = (self._players[jobs := kept.notes[JOB]] == kept.slot).nonzero()[0]
             kept = kept[valid[np.argsort(jobs[valid], kind="stable")]]
         return Generation(returns, lengths, count, mean, variance, kept)

@@ -230,3 +230,15 @@ def test_long_episodes_take_no_more_memory_than_short_ones():
     returns, (_, peak) = buffer.take().returns, tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 2e6 and (returns == 500 * jobs).all()
+
+
+def test_kept_transitions_take_little_memory_in_small_messages():
+    buffer = GenerationBuffer(keeps_transitions=True)
+    buffer.expect(1)
+    tracemalloc.start()
+    for step in range(2000):
+        buffer.add((0, 0), played([0], [0], [[1.0]], [step], [step == 1999]))
+        buffer.settle()
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < 5e5 and buffer.take().transitions.reward.tolist() == list(range(2000))

@@ -22,7 +22,7 @@ def test_the_ratio_is_the_fall_in_the_loss_of_the_actions_that_ran():
     fpo = learner("fpo", CHUNKS)
     batch, old = collect(fpo.model, 0), fpo.model.weights.params
     state, action, new = batch.observation[STATE], batch.notes["action"], shaken(old, 0.3, seed=1)
-    notes = fpo.prepare(old, state, batch.notes)
+    notes = batch.notes | fpo.prepare(old, state, batch.notes)
     noise, time = np.asarray(notes["noise"], float), np.asarray(notes["time"], float)
     assert set(time.round(5).ravel()) == {0.2, 0.4, 0.6, 0.8, 1.0}
     assert noise.shape == (ROWS, 8, 4, 2) and abs(noise.std() - 1) < 0.05
