@@ -27,7 +27,7 @@ from plugrl_protocol.messages import (
 )
 from plugrl_protocol.switchboard import Switchboard
 
-_PONGS, _PING_EVERY_S, _PING_FOR_S = 16, 0.001, 2.0
+_ARRIVALS, _PING_EVERY_S, _PING_FOR_S = 5, 0.001, 2.0
 
 
 class Disconnected(Exception):
@@ -116,18 +116,21 @@ class Link:
         """The seconds that the link itself takes, or 0 if the server answers no ping in time.
 
         Pings go out without waiting for their pongs. A busy server answers all that have come at
-        once, so the last of them shows the link alone.
+        once, so the last of them shows the link alone. But this process may have lost its core just
+        then, so pongs must arrive at several times.
         """
         channel, clock = self._channel, time.perf_counter
         channel.round_trips.clear()
         began = due_at = now = clock()
-        while len(channel.round_trips) < _PONGS and channel.is_open and now < began + _PING_FOR_S:
+        arrivals = 0
+        while arrivals < _ARRIVALS and channel.is_open and now < began + _PING_FOR_S:
             if now >= due_at:
                 self._board.ping(channel)
                 # Ever sparser, to stay under the server's limit on pings in one read.
                 due_at = now + max(_PING_EVERY_S, (now - began) / 32)
+            heard = len(channel.round_trips)
             self._board.wait(due_at - now)
-            now = clock()
+            arrivals, now = arrivals + (len(channel.round_trips) > heard), clock()
         return min(channel.round_trips, default=0.0)
 
     def close(self) -> None:

@@ -2,12 +2,14 @@
 
 import contextlib
 import re
+import socket
 import threading
 import time
 
 import pytest
 from support import PLUGINS, stock_server
 from tcp_relay import Relay
+from websockets.server import ServerProtocol
 
 from plugrl_env_client.config import ClientConfig
 from plugrl_env_client.runner.link import Link
@@ -52,11 +54,37 @@ def test_groups_double_while_that_pays(step_ms, link_ms, policy_ms, expected):
     assert groups == expected
 
 
-def test_the_round_trip_is_the_links_and_not_a_busy_servers():
-    def linked(port):
-        config = ClientConfig(env=None, server_port=port)
-        return contextlib.closing(Link(config, "", (1,), lambda: None))
+def linked(port):
+    config = ClientConfig(env=None, server_port=port)
+    return contextlib.closing(Link(config, "", (1,), lambda: None))
 
+
+def test_one_burst_of_late_pongs_is_not_taken_for_a_slow_link():
+    def stall(listener):
+        stream, protocol = listener.accept()[0], ServerProtocol()
+        with stream:
+            while not (events := protocol.events_received()):
+                protocol.receive_data(stream.recv(4096))
+            protocol.send_response(protocol.accept(events[0]))
+            protocol.send_binary(plain.encode_metadata({}))
+            stream.sendall(b"".join(protocol.data_to_send()))
+            while len(events) < 30:
+                protocol.receive_data(stream.recv(4096))
+                events += protocol.events_received()
+            time.sleep(0.3)
+            stream.sendall(b"".join(protocol.data_to_send()))
+            time.sleep(0.05)
+            while protocol.close_rcvd is None and (data := stream.recv(4096)):
+                protocol.receive_data(data)
+                stream.sendall(b"".join(protocol.data_to_send()))
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=stall, args=[listener], daemon=True).start()
+        with linked(listener.getsockname()[1]) as link:
+            assert 0 < link.round_trip() < 0.3
+
+
+def test_the_round_trip_is_the_links_and_not_a_busy_servers():
     done = threading.Event()
 
     def busy(client):
