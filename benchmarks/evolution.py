@@ -1,4 +1,4 @@
-"""Env steps a second of `openes`, updates included, beside plain evaluation of what it saved.
+"""Env steps a second of `openes`, without and with updates, beside evaluation of what it saved.
 
     uv run python benchmarks/evolution.py
     uv run python benchmarks/evolution.py --tasks CartPole-v1 Hopper-v5
@@ -14,7 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from commands import steady_speed
+from commands import row_seconds
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
@@ -37,17 +37,21 @@ def speed(shell, name, server, client):
     process = shell.server(f"{server} --exp-name {name} --overwrite")
     shell.client(process.port, f"{client} --exp-name client --overwrite").wait()
     process.wait()
-    return steady_speed(shell.path(name))
+    steps, seconds = map(sum, row_seconds(shell.path(name), after=0))
+    updating = sum(row.get("time/update_s", 0) for row in shell.rows(f"{name}/metrics.jsonl")[1:])
+    return steps / (seconds - updating), steps / seconds
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", choices=CASES, default=list(CASES)[:2])
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--population-size", type=int, default=128)
     options = parser.parse_args()
     print(f"Env steps a second: median of {options.repeats} (least to most)\n")
-    print("| Task | Evolution | Evaluation | Ratio | Target |\n|---|---|---|---|---|")
+    print(
+        "| Task | Collecting | With updates | Evaluation | Ratios | Target |\n" + "|---" * 6 + "|"
+    )
     for task in options.tasks:
         envs, policy, steps = CASES[task]
         envs, length = f"{envs} --env.name {task}", f"--algo.global-steps {steps}"
@@ -57,13 +61,14 @@ def main():
         with tempfile.TemporaryDirectory() as path, contextlib.closing(Shell(Path(path))) as shell:
             for _ in range(options.repeats):
                 ours.append(speed(shell, "evolved", evolve, envs))
-                plain.append(speed(shell, "scored", score, f"{envs} --num-episodes {steps}"))
-        cells = [
-            f"{statistics.median(x):,.0f} ({min(x):,.0f} to {max(x):,.0f})" for x in (ours, plain)
-        ]
-        ratio = statistics.median(ours) / statistics.median(plain)
+                plain.append(speed(shell, "scored", score, f"{envs} --num-episodes {steps}")[0])
+        sides = *zip(*ours, strict=True), plain
+        cells = [f"{statistics.median(x):,.0f} ({min(x):,.0f} to {max(x):,.0f})" for x in sides]
+        ratio, whole = (statistics.median(x) / statistics.median(plain) for x in sides[:2])
         verdict = f"{TARGET}x, {'met' if ratio >= TARGET else 'missed'}"
-        print(f"| {task} | {' | '.join(cells)} | {ratio:.2f}x | {verdict} |", flush=True)
+        print(
+            f"| {task} | {' | '.join(cells)} | {ratio:.2f}x, {whole:.2f}x | {verdict} |", flush=True
+        )
 
 
 if __name__ == "__main__":

@@ -64,7 +64,7 @@ class Population(Actor):
 
     def act(self, inputs: Arrays, keys: np.ndarray) -> tuple[np.ndarray, Arrays]:
         # Unsigned, which spares XLA the handling of negative indices.
-        job = (inputs[TICKET] - self._first).astype(np.uint32)
+        job = np.subtract(inputs[TICKET], self._first, dtype=np.uint32, casting="unsafe")
         rows = {STATE: inputs[STATE], JOB: job}
         chunk, notes = padded(self._act, self._acting, rows, keys, self._least)
         return chunk, notes | {JOB: job}

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from plugrl_protocol.rows import any_of, grown
+from plugrl_protocol.rows import Rows, any_of, grown
 from plugrl_protocol.spaces import Announcement
 from plugrl_server.algorithm.base import Transitions
 from plugrl_server.algorithm.generation import JOB, Generation
@@ -138,14 +138,14 @@ class GenerationBuffer(Buffer):
     def settle(self) -> None:
         for batch in self._unsummed:
             jobs, states = batch.notes[JOB].astype(np.intp), batch.observation[STATE].T
-            terms = np.ones((3 + 2 * len(states), len(jobs)))
+            at, terms = Rows.of(jobs).at, np.ones((3 + 2 * len(states), len(jobs)))
             terms[0], terms[1], terms[3 : 3 + len(states)] = batch.reward, batch.steps, states
             np.square(terms[3 : 3 + len(states)], terms[3 + len(states) :])
             self._sums = grown(self._sums, len(terms))
-            if any_of(is_new := self._players.take(jobs) != batch.slot):
+            if any_of(is_new := self._players[at] != batch.slot):
                 # What a lost client played of a job no longer counts.
                 self._players[jobs], self._sums[:, jobs[is_new]] = batch.slot, 0
-            self._sums[:, jobs] = self._sums.take(jobs, 1) + terms
+            self._sums[:, at] += terms
         self._loose += self._unsummed * self._keeps_transitions
         if len(self._loose) >= _MOST_LOOSE:
             self._kept.append(Transitions.combine(self._loose))

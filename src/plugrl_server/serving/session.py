@@ -22,10 +22,10 @@ _LARGEST = np.array(1e15, np.float32)
 
 def _require_moderate(values: np.ndarray, kind: str) -> None:
     """The square of more would overflow, and cost every client the update that it is in."""
-    if any_of(np.abs(values) > _LARGEST):
-        raise Refusal(
-            f"A {kind} is beyond {_LARGEST:.0e} in size, which is too large to learn from"
-        )
+    if not all_of(np.abs(values) <= _LARGEST):
+        problem = f"is beyond {_LARGEST:.0e} in size, which is too large to learn from"
+        is_finite = all_of(np.isfinite(values))
+        raise Refusal(f"A {kind} {problem if is_finite else 'is not finite as float32'}")
 
 
 class Session:
@@ -163,9 +163,7 @@ class Session:
             return 0, None
         seen = self._select(feedback.observation)
         rewards = feedback.rewards.astype(_FLOAT32)
-        if not all_of(np.isfinite(rewards)):
-            raise Refusal("A reward is not finite as float32")
-        if self._collects:
+        if self._collects or not all_of(np.isfinite(rewards)):
             _require_moderate(rewards, "reward")
         steps = horizon if feedback.steps is None else feedback.steps
         if isinstance(steps, int):
