@@ -27,7 +27,8 @@ def test_an_update_on_four_devices_equals_that_on_one(shell, case):
     )
     # Gradients are summed over the devices; of a population's 256 padded rows, each takes 64.
     assert re.search(
-        r"(?s)f32\[64,1,.*all-gather" if case == "population" else "all-reduce", compiled
+        r"(?s)num_partitions=4.*f32\[64,1,.*all-gather" if case == "population" else "all-reduce",
+        compiled,
     )
 
 
